@@ -1,0 +1,23 @@
+//! A deterministic x86-64 machine that counts every instruction it runs.
+//!
+//! It knows nothing of operating systems or host files. Clients drive a [`Machine`]: run it until
+//! it returns a [`Stop`], look at it or change it, and run it again.
+
+#![expect(unsafe_code, reason = "this crate generates machine code and runs it")]
+#![expect(clippy::cast_possible_truncation, reason = "narrowing to an operand's width is the domain")]
+
+mod address;
+mod counts;
+mod cpu;
+pub mod devices;
+mod machine;
+mod mapping;
+mod ram;
+mod stop;
+
+pub use address::{PAGE_SIZE, PhysicalAddress, VirtualAddress};
+pub use counts::{CodeLabel, Harvest, InstructionBytes, InstructionCount, TableId};
+pub use cpu::{CpuModel, Gpr, Ring};
+pub use machine::{Budget, LongModeEntry, Machine, MachineConfig, SetupError};
+pub use ram::{OutsideRam, Ram};
+pub use stop::{Stop, Unsupported};

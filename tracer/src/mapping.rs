@@ -1,0 +1,75 @@
+//! Anonymous host memory that costs nothing until it is touched.
+
+use std::io;
+use std::ptr::{self, NonNull};
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// A zero-filled region, unmapped on drop.
+pub(crate) struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: a mapping is plain memory with one owner, like a `Box<[u8]>`.
+unsafe impl Send for Mapping {}
+
+impl Mapping {
+    pub(crate) fn data(len: usize) -> io::Result<Self> {
+        Self::new(len, 0, 0)
+    }
+
+    /// Memory below 2 GiB, which generated code can address with a displacement alone.
+    pub(crate) fn low(len: usize) -> io::Result<Self> {
+        Self::new(len, 0, libc::MAP_32BIT)
+    }
+
+    pub(crate) fn code(len: usize) -> io::Result<Self> {
+        Self::new(len, libc::PROT_EXEC, 0)
+    }
+
+    fn new(len: usize, protection: i32, flags: i32) -> io::Result<Self> {
+        let protection = protection | libc::PROT_READ | libc::PROT_WRITE;
+        let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: a new anonymous mapping at an address of the kernel's choice aliases nothing.
+        let start = unsafe { libc::mmap(ptr::null_mut(), len, protection, flags, -1, 0) };
+        match NonNull::new(start.cast()) {
+            Some(pointer) if start != libc::MAP_FAILED => Ok(Self { start: pointer, len }),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    /// Asks for huge pages. The host may decline, which only costs speed.
+    pub(crate) fn prefer_huge_pages(&self) {
+        if self.len >= HUGE_PAGE {
+            // SAFETY: the range is this mapping, and the advice changes none of its contents.
+            unsafe { libc::madvise(self.start().cast(), self.len, libc::MADV_HUGEPAGE) };
+        }
+    }
+
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        self.start() as u64
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        // SAFETY: the region is mapped for as long as `self` lives. Generated code writes to it only
+        // while the machine is mutably borrowed.
+        unsafe { std::slice::from_raw_parts(self.start(), self.len) }
+    }
+
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `bytes`, and `self` is borrowed exclusively.
+        unsafe { std::slice::from_raw_parts_mut(self.start(), self.len) }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this is the region that `new` mapped, and no borrow of it outlives `self`.
+        unsafe { libc::munmap(self.start().cast(), self.len) };
+    }
+}

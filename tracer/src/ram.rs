@@ -1,0 +1,128 @@
+//! Guest RAM, and the watch on pages whose contents something has cached.
+//!
+//! Translations and TLBs stay coherent because every write to a watched page is seen. Generated code
+//! gets no write entry for such a page; all other writers come through here, and are logged.
+
+use std::io;
+use std::ops::Range;
+
+use crate::address::{PAGE_SIZE, PhysicalAddress};
+use crate::mapping::Mapping;
+
+/// RAM beyond this continues at 4 GiB, to leave room for devices.
+const LOW_RAM_LIMIT: u64 = 3 << 30;
+const HIGH_RAM_START: u64 = 4 << 30;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("physical address {0} is not in the guest's RAM")]
+pub struct OutsideRam(pub PhysicalAddress);
+
+/// A page of RAM, numbered without the gap below 4 GiB.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Frame(pub(crate) u32);
+
+/// Why a frame is watched.
+#[derive(Clone, Copy)]
+pub(crate) enum Watch {
+    Code = 1,
+    PageTable = 2,
+}
+
+pub struct Ram {
+    mapping: Mapping,
+    size: u64,
+    watches: Vec<u8>,
+    watched_writes: Vec<(Frame, Range<usize>)>,
+}
+
+impl Ram {
+    pub(crate) fn new(size: u64) -> io::Result<Self> {
+        let size = size / PAGE_SIZE * PAGE_SIZE;
+        let mapping = Mapping::data(size as usize)?;
+        mapping.prefer_huge_pages();
+        Ok(Self { mapping, size, watches: vec![0; (size / PAGE_SIZE) as usize], watched_writes: Vec::new() })
+    }
+
+    /// The physical ranges that are RAM: from 0, and from 4 GiB for what exceeds 3 GiB.
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> + use<> {
+        let low = self.size.min(LOW_RAM_LIMIT);
+        [0..low, HIGH_RAM_START..HIGH_RAM_START + self.size - low].into_iter().filter(|r| !r.is_empty())
+    }
+
+    fn locate(&self, address: PhysicalAddress, len: usize) -> Result<Range<usize>, OutsideRam> {
+        let (start, limit) = if address.0 < HIGH_RAM_START {
+            (address.0, self.size.min(LOW_RAM_LIMIT))
+        } else {
+            (address.0 - (HIGH_RAM_START - LOW_RAM_LIMIT), self.size)
+        };
+        match start.checked_add(len as u64) {
+            Some(end) if end <= limit => Ok(start as usize..end as usize),
+            _ => Err(OutsideRam(address)),
+        }
+    }
+
+    pub fn slice(&self, address: PhysicalAddress, len: usize) -> Result<&[u8], OutsideRam> {
+        Ok(&self.mapping.bytes()[self.locate(address, len)?])
+    }
+
+    /// The bytes to be written. All of them count as changed.
+    pub fn slice_mut(&mut self, address: PhysicalAddress, len: usize) -> Result<&mut [u8], OutsideRam> {
+        let range = self.locate(address, len)?;
+        let page_size = PAGE_SIZE as usize;
+        for frame in range.start / page_size..range.end.div_ceil(page_size) {
+            if self.watches[frame] != 0 && len != 0 {
+                let base = frame * page_size;
+                let within = range.start.max(base) - base..(range.end - base).min(page_size);
+                self.watched_writes.push((Frame(frame as u32), within));
+            }
+        }
+        Ok(&mut self.mapping.bytes_mut()[range])
+    }
+
+    pub fn write(&mut self, address: PhysicalAddress, bytes: &[u8]) -> Result<(), OutsideRam> {
+        self.slice_mut(address, bytes.len())?.copy_from_slice(bytes);
+        Ok(())
+    }
+
+    pub(crate) fn frame_count(&self) -> usize {
+        self.watches.len()
+    }
+
+    pub(crate) fn frame_at(&self, address: PhysicalAddress) -> Option<Frame> {
+        self.locate(address, 1).ok().map(|range| Frame((range.start as u64 / PAGE_SIZE) as u32))
+    }
+
+    /// Where a frame lies in the host's address space.
+    pub(crate) fn host_address(&self, frame: Frame) -> u64 {
+        self.mapping.address() + u64::from(frame.0) * PAGE_SIZE
+    }
+
+    pub(crate) fn frame(&self, frame: Frame) -> &[u8] {
+        &self.mapping.bytes()[frame.0 as usize * PAGE_SIZE as usize..][..PAGE_SIZE as usize]
+    }
+
+    /// For writers that have dealt with the frame's watches themselves.
+    pub(crate) fn frame_unlogged(&mut self, frame: Frame) -> &mut [u8] {
+        &mut self.mapping.bytes_mut()[frame.0 as usize * PAGE_SIZE as usize..][..PAGE_SIZE as usize]
+    }
+
+    pub(crate) fn is_watched(&self, frame: Frame) -> bool {
+        self.watches[frame.0 as usize] != 0
+    }
+
+    pub(crate) fn has_watch(&self, frame: Frame, watch: Watch) -> bool {
+        self.watches[frame.0 as usize] & watch as u8 != 0
+    }
+
+    pub(crate) fn watch(&mut self, frame: Frame, watch: Watch) {
+        self.watches[frame.0 as usize] |= watch as u8;
+    }
+
+    pub(crate) fn unwatch(&mut self, frame: Frame, watch: Watch) {
+        self.watches[frame.0 as usize] &= !(watch as u8);
+    }
+
+    pub(crate) fn next_watched_write(&mut self) -> Option<(Frame, Range<usize>)> {
+        self.watched_writes.pop()
+    }
+}

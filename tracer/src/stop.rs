@@ -1,0 +1,63 @@
+//! Why the machine stopped.
+
+use crate::address::{PhysicalAddress, VirtualAddress};
+use crate::devices::{DeviceEvent, UnsupportedAccess};
+
+/// The machine always stops between two instructions. Stopping and going on is invisible to the guest.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Stop {
+    /// Exactly [`Budget::limit`](crate::Budget::limit) instructions have completed.
+    Limit,
+    /// About [`Budget::pause_after`](crate::Budget::pause_after) instructions have run. Where this
+    /// falls depends on the state of caches, so nothing that the guest sees may hang on it.
+    Paused,
+    /// The CPU is halted. `until` is the guest time of the next timer, if one is set. Skip time with
+    /// [`Machine::idle_until`](crate::Machine::idle_until), or have a device interrupt.
+    Idle {
+        until: Option<u64>,
+    },
+    /// Code is about to run from a physical page that has no label: it has not run since its code
+    /// was last overwritten, or since caches were flushed. Answer with
+    /// [`Machine::label_code`](crate::Machine::label_code); without an answer the label is 0.
+    NewCode {
+        ip: VirtualAddress,
+        physical: PhysicalAddress,
+    },
+    /// The fetch of the instruction at `ip` faulted, and no table holds that fault. The CPU is still
+    /// at `ip`, and takes the exception when it goes on.
+    FetchFault {
+        ip: VirtualAddress,
+    },
+    /// The next instruction is at an address given to [`Machine::stop_at`](crate::Machine::stop_at).
+    /// An attempt that faults and is tried again stops again.
+    Address(PhysicalAddress),
+    /// A device's interrupt was delivered. The next instruction is its handler's first.
+    Interrupt {
+        vector: u8,
+    },
+    /// An `iret` completed. `frame` is where the stack pointer was before it.
+    InterruptReturn {
+        frame: VirtualAddress,
+    },
+    /// A write to CR3 completed, and [`Machine::stop_on_cr3_writes`](crate::Machine::stop_on_cr3_writes) is on.
+    Cr3Written,
+    /// The guest completed the bytes `0f 1f 84 00 52 43 4f 56`, a `nop` anywhere else.
+    HostCall,
+    Device(DeviceEvent),
+    /// An exception could not be delivered, and a real CPU would reset.
+    TripleFault {
+        ip: VirtualAddress,
+    },
+    /// The guest did something that a real machine does and this one cannot. It cannot go on.
+    Unsupported(Unsupported),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Unsupported {
+    #[error("the instruction `{text}` at {ip} is not supported")]
+    Instruction { ip: VirtualAddress, text: String },
+    #[error("{what} is not supported (instruction at {ip})")]
+    Feature { ip: VirtualAddress, what: &'static str },
+    #[error("{access} is not supported (instruction at {ip})")]
+    Device { ip: VirtualAddress, access: UnsupportedAccess },
+}
