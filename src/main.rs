@@ -1,1 +1,70 @@
-fn main() {}
+//! The command line. Each command has a file that turns arguments into calls, and results into text.
+
+mod options;
+mod progress;
+mod run;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Exact kernel and user coverage of unmodified x86-64 software.
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  ringcov run --html coverage -- ./my-test
+  ringcov report --lcov lcov.info --module ./my-test
+  ringcov profile --by function --ring kernel";
+
+#[derive(Subcommand)]
+enum Command {
+    Run(Box<run::Args>),
+}
+
+/// The status of a failed `run`, which stays clear of those that commands commonly exit with.
+const RUN_FAILED: u8 = 125;
+const FAILED: u8 = 2;
+
+fn main() -> ExitCode {
+    let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
+    let failed = ExitCode::from(if is_run { RUN_FAILED } else { FAILED });
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { failed } else { ExitCode::SUCCESS };
+        }
+    };
+    let result = match cli.command {
+        Command::Run(args) => run::main(*args),
+    };
+    result.unwrap_or_else(|error| {
+        if !is_run && reader_has_left(&error) {
+            return ExitCode::SUCCESS;
+        }
+        let _ = writeln!(io::stderr(), "ringcov: {}", one_line(&error));
+        failed
+    })
+}
+
+/// As in `ringcov profile | head`, which is no failure.
+fn reader_has_left(error: &anyhow::Error) -> bool {
+    error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<io::Error>())
+        .any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// An error with its causes, leaving out those that it already quotes.
+fn one_line(error: &anyhow::Error) -> String {
+    error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |line, cause| {
+        if line.contains(&cause) { line } else { format!("{line}: {cause}") }
+    })
+}

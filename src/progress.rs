@@ -1,0 +1,38 @@
+//! Progress on standard error. It is drawn only on a terminal, and leaves nothing behind.
+
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Progress {
+    quiet: bool,
+}
+
+impl Progress {
+    pub(crate) fn new(quiet: bool) -> Self {
+        Self { quiet }
+    }
+
+    /// For work of unknown length. It turns by itself until it is dropped.
+    pub(crate) fn spinner(self, message: impl Into<String>) -> ProgressBar {
+        self.bar(None, "{spinner} {wide_msg} {elapsed}", message.into())
+    }
+
+    /// For a download or an unpacking; the caller sets the position.
+    pub(crate) fn bytes(self, message: impl Into<String>, total: u64) -> ProgressBar {
+        self.bar(Some(total), "{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left", message.into())
+    }
+
+    fn bar(self, total: Option<u64>, template: &str, message: String) -> ProgressBar {
+        let target = if self.quiet { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() };
+        let bar = ProgressBar::with_draw_target(total, target)
+            .with_style(ProgressStyle::with_template(template).expect("the templates above are valid"))
+            .with_message(message)
+            .with_finish(ProgressFinish::AndClear);
+        if !bar.is_hidden() {
+            bar.enable_steady_tick(Duration::from_millis(100));
+        }
+        bar
+    }
+}

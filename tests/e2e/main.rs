@@ -1,0 +1,3 @@
+//! End-to-end tests, through the binary. They share one executable, since linking is slow.
+
+mod support;
