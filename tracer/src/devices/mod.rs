@@ -8,6 +8,67 @@ use crate::address::PhysicalAddress;
 pub enum DeviceEvent {
     PowerOff,
     Reset,
+    /// The guest has put requests in this queue: take them with [`Devices::pop_request`].
+    VirtioNotify(VirtioQueue),
+    /// The console's buffer is large: drain it with [`Devices::take_console`].
+    ConsoleFull,
+}
+
+/// One queue of one device.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct VirtioQueue {
+    /// The device's place in [`DeviceConfig::virtio`].
+    pub device: usize,
+    pub index: u16,
+}
+
+#[derive(Debug, Clone)]
+pub struct VirtioConfig {}
+
+impl VirtioConfig {
+    /// A virtio-fs device. Queue 0 carries FORGET and INTERRUPT, queue 1 all other requests.
+    pub fn file_system(tag: &str) -> Self {
+        Self {}
+    }
+}
+
+/// A request that has been taken from its queue. It may be kept, and completed later.
+#[derive(Debug, Clone)]
+pub struct VirtioRequest {}
+
+impl VirtioRequest {
+    /// Replaces `bytes` with what the guest sent.
+    pub fn read(&self, ram: &crate::Ram, bytes: &mut Vec<u8>) {
+        unimplemented!()
+    }
+    /// The room that the guest left for the reply.
+    pub fn reply_capacity(&self) -> usize {
+        unimplemented!()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the guest's virtio driver broke the protocol")]
+pub struct VirtioError {}
+
+impl Devices {
+    /// What the guest has written to its serial console since the last call.
+    pub fn take_console(&mut self) -> Vec<u8> {
+        unimplemented!()
+    }
+    /// The oldest request in a queue. After an error the device is stopped until the guest resets it.
+    pub fn pop_request(
+        &mut self,
+        queue: VirtioQueue,
+        ram: &mut crate::Ram,
+    ) -> Result<Option<VirtioRequest>, VirtioError> {
+        unimplemented!()
+    }
+    /// Writes the parts of `reply` one after another, as far as they fit, and interrupts the guest.
+    /// Does nothing if the guest has reset the device since the request was taken.
+    pub fn complete_request(&mut self, request: VirtioRequest, reply: &[&[u8]], ram: &mut crate::Ram) {
+        unimplemented!()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -15,7 +76,9 @@ pub enum DeviceEvent {
 pub struct UnsupportedAccess {}
 
 #[derive(Debug, Clone, Default)]
-pub struct DeviceConfig {}
+pub struct DeviceConfig {
+    pub virtio: Vec<VirtioConfig>,
+}
 
 #[derive(Clone)]
 pub struct Devices {}
