@@ -1,1 +1,3 @@
 //! guest
+pub mod boot;
+pub mod kernels;
