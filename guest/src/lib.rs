@@ -1,3 +1,5 @@
 //! guest
 pub mod boot;
 pub mod kernels;
+pub mod files;
+pub mod fuse;
