@@ -1,1 +1,4 @@
 //! reports
+
+pub mod coverage;
+pub mod lcov;

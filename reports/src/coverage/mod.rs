@@ -1,0 +1,120 @@
+//! Instruction counts joined with symbols: the one model that every report is written from.
+//!
+//! [`ModuleCoverage::join`] turns one module's counts into those of lines, functions and branches, and
+//! [`Coverage::merge`] adds modules up by source file. [`by_function`] and [`by_line`] instead give each
+//! executed instruction to exactly one row, for profiles.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use symbols::{SourceLine, Symbols};
+
+/// What ran at one address, summed over the selection. Slices of these are sorted by address. An
+/// address whose code was rewritten may have several.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Executed {
+    /// As [`symbols`] has it: in a `.ko`, the offset plus its [`symbols::Section::address`].
+    pub address: u64,
+    pub count: u64,
+    /// For a conditional jump. Where the file has one that was not patched, `None` means 0.
+    pub taken: Option<u64>,
+    /// The instruction's length, if its bytes were not the file's.
+    pub patched_length: Option<u8>,
+}
+
+#[derive(Debug, Default)]
+pub struct Coverage {
+    /// By path.
+    pub files: Vec<FileCoverage>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct FileCoverage {
+    pub path: PathBuf,
+    /// Whether there is a file at `path`.
+    pub exists: bool,
+    /// Whether the path comes from a distribution's debug info rather than from the user's own build.
+    pub is_packaged: bool,
+    /// The lines that have code, in order.
+    pub lines: Vec<LineCoverage>,
+    /// By line, then name.
+    pub functions: Vec<FunctionCoverage>,
+    /// By line, then module and address. Each lies on one of `lines`.
+    pub branches: Vec<BranchCoverage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LineCoverage {
+    pub line: u32,
+    pub count: u64,
+    /// Some of what ran for it was not the file's code.
+    pub is_patched: bool,
+}
+
+/// A function of the source, summed over its copies, inlined or not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FunctionCoverage {
+    pub line: u32,
+    /// Mangled: see [`symbols::demangle`].
+    pub name: String,
+    /// How often it was entered.
+    pub count: u64,
+    /// Whether any of it ran. It may have been entered before the selection began.
+    pub is_hit: bool,
+}
+
+/// One conditional jump instruction, and so two branches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BranchCoverage {
+    pub line: u32,
+    pub taken: u64,
+    pub not_taken: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct ModuleCoverage {
+    /// By path. Empty without debug info.
+    pub files: Vec<FileCoverage>,
+}
+
+impl ModuleCoverage {
+    /// `symbols` are of [`symbols::Extent::Whole`]. With `within`, which is sorted and disjoint as
+    /// [`Symbols::ranges_of`] gives it, code elsewhere is left out.
+    pub fn join(_symbols: &Symbols, _executed: &[Executed], _within: Option<&[Range<u64>]>) -> Self {
+        unimplemented!()
+    }
+}
+
+impl Coverage {
+    pub fn merge(_modules: impl IntoIterator<Item = ModuleCoverage>) -> Self {
+        unimplemented!()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FunctionProfile {
+    /// An index into [`Symbols::functions`]; `None` for the one row of all code outside them.
+    pub function: Option<usize>,
+    /// Of its entry instruction; 0 in the row without a function.
+    pub count: u64,
+    pub instructions: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LineProfile {
+    /// `None` for the one row of all code without a line.
+    pub line: Option<SourceLine>,
+    pub count: u64,
+    /// 0 for a line whose statements name only instructions that belong to other lines.
+    pub instructions: u64,
+}
+
+/// The functions that ran, by address. Needs at least [`symbols::Extent::FunctionsAround`].
+pub fn by_function(_symbols: &Symbols, _executed: &[Executed]) -> Vec<FunctionProfile> {
+    unimplemented!()
+}
+
+/// The lines that ran, in order. Needs at least [`symbols::Extent::LinesAround`].
+pub fn by_line(_symbols: &Symbols, _executed: &[Executed]) -> Vec<LineProfile> {
+    unimplemented!()
+}
