@@ -1,5 +1,8 @@
 //! The CPU's architectural state.
 
+pub(crate) mod allow_list;
+pub(crate) mod cpuid;
+pub(crate) mod fpu;
 mod model;
 
 pub use model::CpuModel;
