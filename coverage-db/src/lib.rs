@@ -1,1 +1,30 @@
-//! coverage-db
+//! What a run executed, and where that is kept.
+//!
+//! Each finished run is one immutable file, streamed out by a [`RunWriter`] and read as a [`Run`].
+//! Those files are the truth. The sled index beside them holds the catalogue and the bitmaps of
+//! executed bytes, and is made again from them whenever it is missing, stale or damaged.
+//! `docs/database.md` describes the formats.
+
+mod database;
+mod error;
+mod frames;
+mod index;
+mod instruction;
+mod model;
+mod run;
+mod shape;
+mod sum;
+mod varint;
+mod writer;
+
+pub use database::{CatalogueEntry, Database};
+pub use error::Error;
+pub use index::CodeRange;
+pub use instruction::{ExecutedBytes, Instruction};
+pub use model::{
+    AddressSpace, ContentHash, Context, Kernel, KernelPackage, Module, ModuleId, ModuleKind, PhaseId, Ring,
+    RunIdentity, RunInfo, RunNumber, SpaceId, SpaceKind, TableKey,
+};
+pub use run::{Record, Run};
+pub use sum::{Counts, ModuleCounts};
+pub use writer::{RunWriter, TableWriter};

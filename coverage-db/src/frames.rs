@@ -1,0 +1,177 @@
+//! The container of a run file: a header, then frames that are compressed and checksummed one by one.
+//!
+//! Frames of different kinds interleave, so the writer holds only one open frame of each kind, and a
+//! reader hops over the kinds that it does not need. A frame's checksum also covers the file's header
+//! and the frame's position, so that no frame can be dropped, moved or taken from another run unseen.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Malformed};
+use crate::model::RunIdentity;
+
+const MAGIC: &[u8; 12] = b"ringcov run\n";
+const VERSION: u32 = 1;
+const FILE_HEADER_SIZE: usize = 32;
+const FRAME_HEADER_SIZE: usize = 13;
+/// Far above what is written; it bounds what a bad file can make us allocate.
+const MAX_FRAME_SIZE: u32 = 1 << 30;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FrameKind {
+    Shapes = 1,
+    Counts = 2,
+    Records = 3,
+    Spaces = 4,
+    Names = 5,
+    /// The last frame of every file.
+    Info = 6,
+}
+
+impl FrameKind {
+    const ALL: [FrameKind; 6] =
+        [Self::Shapes, Self::Counts, Self::Records, Self::Spaces, Self::Names, Self::Info];
+}
+
+type FileHeader = [u8; FILE_HEADER_SIZE];
+
+fn checksum(file_header: &FileHeader, position: u64, fields: &[u8], stored: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    for part in [file_header, &position.to_le_bytes()[..], fields, stored] {
+        hasher.update(part);
+    }
+    hasher.finalize()
+}
+
+fn u32_at(bytes: &[u8], at: usize) -> u32 {
+    u32::from_le_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]])
+}
+
+pub(crate) struct FrameWriter {
+    file: File,
+    header: FileHeader,
+    position: u64,
+    compressor: zstd::bulk::Compressor<'static>,
+}
+
+impl FrameWriter {
+    pub(crate) fn new(mut file: File, identity: RunIdentity) -> io::Result<FrameWriter> {
+        let mut header = [0; FILE_HEADER_SIZE];
+        header[..12].copy_from_slice(MAGIC);
+        header[12..16].copy_from_slice(&VERSION.to_le_bytes());
+        header[16..].copy_from_slice(&identity.0);
+        file.write_all(&header)?;
+        let compressor = zstd::bulk::Compressor::new(1)?;
+        Ok(FrameWriter { file, header, position: FILE_HEADER_SIZE as u64, compressor })
+    }
+
+    pub(crate) fn write(&mut self, kind: FrameKind, content: &[u8]) -> io::Result<()> {
+        let stored = self.compressor.compress(content)?;
+        let mut frame = vec![kind as u8];
+        for size in [stored.len(), content.len()] {
+            let size = u32::try_from(size).ok().filter(|&size| size <= MAX_FRAME_SIZE);
+            frame.extend(size.ok_or_else(|| io::Error::other("a record is over 1 GiB"))?.to_le_bytes());
+        }
+        frame.extend(checksum(&self.header, self.position, &frame, &stored).to_le_bytes());
+        frame.extend(stored);
+        self.file.write_all(&frame)?;
+        self.position += frame.len() as u64;
+        Ok(())
+    }
+
+    pub(crate) fn sync(&self) -> io::Result<()> {
+        self.file.sync_all()
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Frame {
+    position: u64,
+    header: [u8; FRAME_HEADER_SIZE],
+}
+
+#[derive(Debug)]
+pub(crate) struct FrameReader {
+    file: File,
+    path: PathBuf,
+    header: FileHeader,
+    frames: Vec<Frame>,
+}
+
+impl FrameReader {
+    pub(crate) fn open(path: &Path) -> Result<FrameReader, Error> {
+        let file = File::open(path).map_err(Error::io("open", path))?;
+        let size = file.metadata().map_err(Error::io("read", path))?.len();
+        let mut reader = FrameReader { file, path: path.to_owned(), header: [0; _], frames: Vec::new() };
+
+        let mut header = [0; FILE_HEADER_SIZE];
+        reader.read_at(&mut header, 0)?;
+        reader.header = header;
+        match u32_at(&header, 12) {
+            _ if !header.starts_with(MAGIC) => return Err(reader.damaged("it is not a run file")),
+            found if found > VERSION => {
+                return Err(Error::NewerFormat { path: reader.path, found, supported: VERSION });
+            }
+            _ => {}
+        }
+
+        let mut position = FILE_HEADER_SIZE as u64;
+        while position < size {
+            let mut header = [0; FRAME_HEADER_SIZE];
+            reader.read_at(&mut header, position)?;
+            if !FrameKind::ALL.iter().any(|&kind| kind as u8 == header[0]) {
+                return Err(reader.damaged("a frame is of no known kind"));
+            }
+            reader.frames.push(Frame { position, header });
+            position += FRAME_HEADER_SIZE as u64 + u64::from(u32_at(&header, 1));
+        }
+        if position > size || reader.frames.last().map(|last| last.header[0]) != Some(FrameKind::Info as u8) {
+            return Err(reader.damaged("it is cut short"));
+        }
+        Ok(reader)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn identity(&self) -> RunIdentity {
+        RunIdentity(std::array::from_fn(|index| self.header[16 + index]))
+    }
+
+    pub(crate) fn frames(&self, kind: FrameKind) -> impl Iterator<Item = &Frame> {
+        self.frames.iter().filter(move |frame| frame.header[0] == kind as u8)
+    }
+
+    pub(crate) fn read(&self, frame: &Frame) -> Result<Vec<u8>, Error> {
+        let mut stored = vec![0; u32_at(&frame.header, 1) as usize];
+        self.read_at(&mut stored, frame.position + FRAME_HEADER_SIZE as u64)?;
+        if checksum(&self.header, frame.position, &frame.header[..9], &stored) != u32_at(&frame.header, 9) {
+            return Err(self.damaged("a checksum does not match"));
+        }
+        let size = u32_at(&frame.header, 5).min(MAX_FRAME_SIZE) as usize;
+        zstd::bulk::decompress(&stored, size).map_err(|_| self.damaged("a frame does not decompress"))
+    }
+
+    /// The content of all frames of a kind, end to end.
+    pub(crate) fn read_all(&self, kind: FrameKind) -> Result<Vec<u8>, Error> {
+        let mut content = Vec::new();
+        for frame in self.frames(kind) {
+            content.append(&mut self.read(frame)?);
+        }
+        Ok(content)
+    }
+
+    pub(crate) fn damaged(&self, cause: &'static str) -> Error {
+        Malformed(cause).in_file(&self.path)
+    }
+
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<(), Error> {
+        self.file.read_exact_at(buffer, position).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => self.damaged("it is cut short"),
+            _ => Error::io("read", &self.path)(error),
+        })
+    }
+}
