@@ -1,0 +1,42 @@
+//! The guest's first process: it sets the guest up, runs the command and relays its streams.
+//!
+//! Its instructions show in coverage, so it has no libc and leaves to the host whatever the host
+//! can prepare. `guest/build.rs` compiles these sources into a static program. As a library they
+//! give the host the [`protocol`], and cargo's lints a way in.
+
+#![no_std]
+#![expect(unexpected_cfgs, reason = "guest/build.rs sets `freestanding`")]
+#![cfg_attr(freestanding, no_main)]
+#![expect(unsafe_code, reason = "there is no libc to make the system calls")]
+#![expect(clippy::cast_possible_truncation, reason = "system calls pass everything in 64-bit registers")]
+
+mod command;
+mod host;
+pub mod protocol;
+mod relay;
+#[cfg(freestanding)]
+mod runtime;
+mod setup;
+mod streams;
+mod sys;
+
+use protocol::Step;
+use relay::Relay;
+use streams::Streams;
+
+/// The whole life of process 1.
+pub fn run() -> ! {
+    let doorbell = setup::boot();
+    // Nothing above depends on the command, the clock or the host's files.
+    let request = host::request();
+    setup::enter_host_view(request);
+    let streams = host::check(Step::MakeStreams, Streams::open(request));
+    let relay = host::check(Step::MakeStreams, Relay::new(doorbell, &streams));
+    let command = host::check(Step::StartCommand, command::start(request, &streams));
+    streams.close_command_outputs();
+    let status = relay.run_until_exit_of(command.pid);
+    command.report_failure();
+    // Shared mappings may hold writes that the host has not seen.
+    sys::sync();
+    host::exit(status, streams.input_position())
+}
