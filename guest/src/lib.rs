@@ -3,3 +3,4 @@ pub mod boot;
 pub mod kernels;
 pub mod files;
 pub mod fuse;
+pub mod linux;
