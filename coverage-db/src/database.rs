@@ -2,9 +2,12 @@
 //!
 //! Files appear by an atomic rename and never change, so any number of writers and readers can share
 //! the folder. Only the index has a lock.
+//!
+//! Storing a run waits neither for the disk nor for the index, either of which can take longer than
+//! the run. A power cut may so damage the newest files, but checksums and hashes then show it.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -117,46 +120,33 @@ impl Database {
     pub fn keep(&self, content: &[u8]) -> Result<ContentHash, Error> {
         let hash = ContentHash::of(content);
         let path = self.kept_path(hash);
-        if !fs::metadata(&path).is_ok_and(|kept| kept.len() == content.len() as u64) {
+        if !has_content(&path, content) {
             let mut draft = self.new_draft()?;
-            (draft.write_all(content).and_then(|()| draft.as_file().sync_data()))
-                .and_then(|()| draft.persist(&path).map_err(|failure| failure.error))
+            (draft.write_all(content).and_then(|()| draft.persist(&path).map_err(|failure| failure.error)))
                 .map_err(Error::io("write", &path))?;
         }
         Ok(hash)
     }
 
-    /// Where the copy that [`keep`](Self::keep) made is.
+    /// Where the copy that [`keep`](Self::keep) made is. Whoever reads it checks the hash.
     pub fn kept_path(&self, hash: ContentHash) -> PathBuf {
         self.folder.join(FILES).join(hash.to_string())
     }
 
-    /// Gives a complete run file the next free number, and indexes it.
+    /// Gives a complete run file the next free number.
     pub(crate) fn publish(&self, mut draft: NamedTempFile) -> Result<RunNumber, Error> {
-        let sync = |part| {
-            let folder = self.folder.join(part);
-            File::open(&folder).and_then(|folder| folder.sync_all()).map_err(Error::io("sync", &folder))
-        };
-        sync(FILES)?;
         let mut number = self.run_numbers()?.last().copied().unwrap_or(RunNumber(0));
-        let path = loop {
-            number.0 += 1;
+        loop {
+            let used_up =
+                || Error::io("number a run in", &self.folder)(io::Error::other("no number is left"));
+            number.0 = number.0.checked_add(1).ok_or_else(used_up)?;
             let path = self.run_path(number);
             match draft.persist_noclobber(&path) {
-                Ok(_) => break path,
+                Ok(_) => return Ok(number),
                 Err(taken) if taken.error.kind() == io::ErrorKind::AlreadyExists => draft = taken.file,
                 Err(failure) => return Err(Error::io("write", &path)(failure.error)),
             }
-        };
-        sync(RUNS)?;
-
-        let run = self.run(number)?;
-        // The run is safe by now, and whoever next needs the index adds what it lacks.
-        let _ = Index::with(&self.folder, |index| {
-            index.remember(number, &path, &run.info);
-            index.add_bitmaps(&run)
-        });
-        Ok(number)
+        }
     }
 
     fn run_path(&self, number: RunNumber) -> PathBuf {
@@ -186,4 +176,14 @@ impl Database {
             }
         }
     }
+}
+
+fn has_content(path: &Path, content: &[u8]) -> bool {
+    let Ok(mut file) = File::open(path) else { return false };
+    let mut buffer = vec![0; 128 << 10];
+    file.metadata().is_ok_and(|metadata| metadata.len() == content.len() as u64)
+        && content.chunks(buffer.len()).all(|expected| {
+            let found = &mut buffer[..expected.len()];
+            file.read_exact(found).is_ok() && found == expected
+        })
 }

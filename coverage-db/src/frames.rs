@@ -13,7 +13,7 @@ use crate::error::{Error, Malformed};
 use crate::model::RunIdentity;
 
 const MAGIC: &[u8; 12] = b"ringcov run\n";
-const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 1;
 const FILE_HEADER_SIZE: usize = 32;
 const FRAME_HEADER_SIZE: usize = 13;
 /// Far above what is written; it bounds what a bad file can make us allocate.
@@ -33,6 +33,10 @@ pub(crate) enum FrameKind {
 impl FrameKind {
     const ALL: [FrameKind; 6] =
         [Self::Shapes, Self::Counts, Self::Records, Self::Spaces, Self::Names, Self::Info];
+
+    fn from_byte(byte: u8) -> Option<FrameKind> {
+        Self::ALL.into_iter().find(|&kind| kind as u8 == byte)
+    }
 }
 
 type FileHeader = [u8; FILE_HEADER_SIZE];
@@ -74,15 +78,36 @@ impl FrameWriter {
             let size = u32::try_from(size).ok().filter(|&size| size <= MAX_FRAME_SIZE);
             frame.extend(size.ok_or_else(|| io::Error::other("a record is over 1 GiB"))?.to_le_bytes());
         }
-        frame.extend(checksum(&self.header, self.position, &frame, &stored).to_le_bytes());
-        frame.extend(stored);
-        self.file.write_all(&frame)?;
-        self.position += frame.len() as u64;
+        self.append(&frame, &stored)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.position == FILE_HEADER_SIZE as u64
+    }
+
+    /// All frames so far, for [`copy`](Self::copy).
+    pub(crate) fn written(&self) -> io::Result<Vec<u8>> {
+        let size = usize::try_from(self.position).map_err(io::Error::other)? - FILE_HEADER_SIZE;
+        let mut frames = vec![0; size];
+        self.file.read_exact_at(&mut frames, FILE_HEADER_SIZE as u64)?;
+        Ok(frames)
+    }
+
+    /// Appends the frames of another file as they are, apart from their checksums.
+    pub(crate) fn copy(&mut self, mut frames: &[u8]) -> io::Result<()> {
+        while let Some(header) = frames.split_off(..FRAME_HEADER_SIZE) {
+            let stored = frames.split_off(..u32_at(header, 1) as usize).ok_or(io::ErrorKind::InvalidData)?;
+            self.append(&header[..9], stored)?;
+        }
         Ok(())
     }
 
-    pub(crate) fn sync(&self) -> io::Result<()> {
-        self.file.sync_all()
+    fn append(&mut self, fields: &[u8], stored: &[u8]) -> io::Result<()> {
+        let checksum = checksum(&self.header, self.position, fields, stored);
+        self.file.write_all(&[fields, &checksum.to_le_bytes()].concat())?;
+        self.file.write_all(stored)?;
+        self.position += (FRAME_HEADER_SIZE + stored.len()) as u64;
+        Ok(())
     }
 }
 
@@ -92,9 +117,9 @@ pub(crate) struct Frame {
     header: [u8; FRAME_HEADER_SIZE],
 }
 
+/// Keeps no file open, since a report may read more runs than a process can have open.
 #[derive(Debug)]
 pub(crate) struct FrameReader {
-    file: File,
     path: PathBuf,
     header: FileHeader,
     frames: Vec<Frame>,
@@ -104,10 +129,10 @@ impl FrameReader {
     pub(crate) fn open(path: &Path) -> Result<FrameReader, Error> {
         let file = File::open(path).map_err(Error::io("open", path))?;
         let size = file.metadata().map_err(Error::io("read", path))?.len();
-        let mut reader = FrameReader { file, path: path.to_owned(), header: [0; _], frames: Vec::new() };
+        let mut reader = FrameReader { path: path.to_owned(), header: [0; _], frames: Vec::new() };
 
         let mut header = [0; FILE_HEADER_SIZE];
-        reader.read_at(&mut header, 0)?;
+        reader.read_at(&file, &mut header, 0)?;
         reader.header = header;
         match u32_at(&header, 12) {
             _ if !header.starts_with(MAGIC) => return Err(reader.damaged("it is not a run file")),
@@ -120,8 +145,8 @@ impl FrameReader {
         let mut position = FILE_HEADER_SIZE as u64;
         while position < size {
             let mut header = [0; FRAME_HEADER_SIZE];
-            reader.read_at(&mut header, position)?;
-            if !FrameKind::ALL.iter().any(|&kind| kind as u8 == header[0]) {
+            reader.read_at(&file, &mut header, position)?;
+            if FrameKind::from_byte(header[0]).is_none() {
                 return Err(reader.damaged("a frame is of no known kind"));
             }
             reader.frames.push(Frame { position, header });
@@ -147,7 +172,8 @@ impl FrameReader {
 
     pub(crate) fn read(&self, frame: &Frame) -> Result<Vec<u8>, Error> {
         let mut stored = vec![0; u32_at(&frame.header, 1) as usize];
-        self.read_at(&mut stored, frame.position + FRAME_HEADER_SIZE as u64)?;
+        let file = File::open(&self.path).map_err(Error::io("open", &self.path))?;
+        self.read_at(&file, &mut stored, frame.position + FRAME_HEADER_SIZE as u64)?;
         if checksum(&self.header, frame.position, &frame.header[..9], &stored) != u32_at(&frame.header, 9) {
             return Err(self.damaged("a checksum does not match"));
         }
@@ -168,8 +194,8 @@ impl FrameReader {
         Malformed(cause).in_file(&self.path)
     }
 
-    fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<(), Error> {
-        self.file.read_exact_at(buffer, position).map_err(|error| match error.kind() {
+    fn read_at(&self, file: &File, buffer: &mut [u8], position: u64) -> Result<(), Error> {
+        file.read_exact_at(buffer, position).map_err(|error| match error.kind() {
             io::ErrorKind::UnexpectedEof => self.damaged("it is cut short"),
             _ => Error::io("read", &self.path)(error),
         })

@@ -2,7 +2,7 @@
 //!
 //! Each finished run is one immutable file, streamed out by a [`RunWriter`] and read as a [`Run`].
 //! Those files are the truth. The sled index beside them holds the catalogue and the bitmaps of
-//! executed bytes, and is made again from them whenever it is missing, stale or damaged.
+//! executed bytes; readers fill it from the files whenever it is missing, stale or damaged.
 //! `docs/database.md` describes the formats.
 
 mod database;
@@ -12,6 +12,7 @@ mod index;
 mod instruction;
 mod model;
 mod run;
+mod saved;
 mod shape;
 mod sum;
 mod varint;
@@ -22,9 +23,9 @@ pub use error::Error;
 pub use index::CodeRange;
 pub use instruction::{ExecutedBytes, Instruction};
 pub use model::{
-    AddressSpace, ContentHash, Context, Kernel, KernelPackage, Module, ModuleId, ModuleKind, PhaseId, Ring,
-    RunIdentity, RunInfo, RunNumber, SpaceId, SpaceKind, TableKey,
+    AddressSpace, ContentHash, Context, Kernel, Module, ModuleId, ModuleKind, PhaseId, Ring, RunIdentity,
+    RunInfo, RunNumber, SpaceId, SpaceKind, TableKey,
 };
 pub use run::{Record, Run};
-pub use sum::{Counts, ModuleCounts};
+pub use sum::Counts;
 pub use writer::{RunWriter, TableWriter};

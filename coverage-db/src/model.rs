@@ -66,6 +66,8 @@ pub struct RunInfo {
     pub ended_by: String,
     /// The machine's instruction counter at the end.
     pub instructions: u64,
+    /// Whether its inputs were kept, so that it can be replayed.
+    pub recorded: bool,
     /// What could not be measured exactly, a sentence each. Reports repeat them.
     pub gaps: Vec<String>,
 }
@@ -78,14 +80,8 @@ pub struct Kernel {
     /// The absolute host path of the bzImage or vmlinux.
     #[serde(with = "any_path")]
     pub image: PathBuf,
-    /// The package that it was fetched from, if it was.
-    pub package: Option<KernelPackage>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct KernelPackage {
-    pub name: String,
-    pub version: String,
+    /// The "Linux version …" line, which names the package that it came from.
+    pub banner: String,
 }
 
 /// One process with its threads, from a fork or exec to its next exec or exit.

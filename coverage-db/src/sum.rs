@@ -4,12 +4,11 @@
 //! then is each shape expanded, once, so the work hardly grows with the number of processes.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use crate::error::{Error, Malformed};
 use crate::frames::FrameKind;
 use crate::instruction::Instruction;
-use crate::model::{Module, ModuleId};
+use crate::model::ModuleId;
 use crate::run::{Record, Run};
 use crate::shape::{Shape, ShapeSum, for_each_piece};
 
@@ -48,15 +47,6 @@ impl Counts {
     pub fn total(&self) -> u64 {
         self.rows.iter().map(|row| row.count).sum()
     }
-}
-
-/// A module with what a selection executed of it: the input of every report.
-#[derive(Debug, Clone)]
-pub struct ModuleCounts {
-    pub module: Module,
-    /// The database's copy of the file.
-    pub copy: Option<PathBuf>,
-    pub counts: Counts,
 }
 
 impl Run {

@@ -2,12 +2,12 @@
 //!
 //! Memory is bounded: the writer holds one open frame of each kind, and forgets shapes that it has not
 //! seen for a while (one that comes back is then written again). The file gets its name, and so
-//! becomes visible, only when it is complete and synced.
+//! becomes visible, only when it is complete.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::time::SystemTime;
-use std::{io, mem};
+use std::{fs, io, mem};
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -22,6 +22,7 @@ use crate::model::{
     TableKey,
 };
 use crate::run::{Names, Record};
+use crate::saved::Saved;
 use crate::shape::{PieceEncoder, put_piece};
 use crate::varint;
 
@@ -102,12 +103,53 @@ impl RunWriter {
         self.write_frames(FRAME_SIZE)
     }
 
+    /// Everything written so far, with the copies of its modules, for [`restore`](Self::restore). A boot
+    /// snapshot holds this, so that no later run encodes the boot's counts again.
+    pub fn save(&mut self) -> Result<Vec<u8>, Error> {
+        self.write_frames(1)?;
+        let read = |hash| {
+            let path = self.database.kept_path(hash);
+            fs::read(&path).map_err(Error::io("read", &path))
+        };
+        let hashes = self.names.modules.values().filter_map(|module| module.content);
+        let copies = hashes.map(read).collect::<Result<Vec<_>, _>>()?;
+        let saved = Saved {
+            shapes: self.known.defined,
+            counts_frames: self.counts_frames_written,
+            names: &json_line(&self.names),
+            frames: &self.frames.written().map_err(Error::io("read", self.draft.path()))?,
+            copies: copies.iter().map(Vec::as_slice).collect(),
+        };
+        Ok(saved.encode())
+    }
+
+    /// Goes on from where a writer of any database was [saved](Self::save). After
+    /// [`Error::UnusableSave`] this writer is unchanged.
+    ///
+    /// # Panics
+    /// If a table has been written already.
+    pub fn restore(&mut self, saved: &[u8]) -> Result<(), Error> {
+        assert!(self.frames.is_empty() && self.known.defined == 0, "only a fresh run can be restored");
+        let saved = Saved::decode(saved).map_err(|cause| Error::UnusableSave(cause.0))?;
+        let mut names: Names =
+            serde_json::from_slice(saved.names).map_err(|_| Error::UnusableSave("they have no names"))?;
+        for copy in saved.copies {
+            self.database.keep(copy)?;
+        }
+        let copied = self.frames.copy(saved.frames).inspect_err(|error| self.failure = Some(error.kind()));
+        copied.map_err(Error::io("write", self.draft.path()))?;
+        names.phases.append(&mut self.names.phases);
+        names.modules.append(&mut self.names.modules);
+        (self.names, self.known.defined, self.counts_frames_written) =
+            (names, saved.shapes, saved.counts_frames);
+        Ok(())
+    }
+
     /// Completes the run and gives it the next free number.
     pub fn finish(mut self, info: &RunInfo) -> Result<RunNumber, Error> {
         self.write_frames(1)?;
         (self.frames.write(FrameKind::Names, &json_line(&self.names)))
             .and_then(|()| self.frames.write(FrameKind::Info, &json_line(info)))
-            .and_then(|()| self.frames.sync())
             .map_err(Error::io("write", self.draft.path()))?;
         drop(self.known);
         self.database.publish(self.draft)
