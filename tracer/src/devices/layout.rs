@@ -1,0 +1,32 @@
+//! Where the devices are, for those who write the firmware's tables.
+
+use std::ops::Range;
+
+pub const LOCAL_APIC_ADDRESS: u32 = 0xfee0_0000;
+pub const IO_APIC_ADDRESS: u32 = 0xfec0_0000;
+
+pub const SERIAL_PORTS: Range<u16> = 0x3f8..0x400;
+pub const SERIAL_INTERRUPT: u8 = 4;
+
+pub const CLOCK_PORTS: Range<u16> = 0x70..0x72;
+pub const CLOCK_INTERRUPT: u8 = 8;
+/// The CMOS byte that holds the century.
+pub const CLOCK_CENTURY: u8 = 0x32;
+
+pub const SLEEP_CONTROL_PORT: u16 = 0x600;
+pub const SLEEP_STATUS_PORT: u16 = 0x601;
+/// The sleep type that turns the machine off.
+pub const SLEEP_TYPE_OFF: u8 = 5;
+pub const RESET_PORT: u16 = 0xcf9;
+pub const RESET_VALUE: u8 = 0x06;
+
+pub const PCI_CONFIG_PORTS: Range<u16> = 0xcf8..0xd00;
+/// The addresses that the host bridge passes on to its bus.
+pub const PCI_MEMORY: Range<u32> = 0xc000_0000..IO_APIC_ADDRESS;
+/// The slots that can hold a device, in the order in which they are filled.
+pub const PCI_SLOTS: Range<u8> = 1..9;
+
+/// The I/O APIC's input for a slot's INTA#. No two slots share one.
+pub const fn pci_interrupt(slot: u8) -> u8 {
+    16 + slot - PCI_SLOTS.start
+}

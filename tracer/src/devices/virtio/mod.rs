@@ -1,0 +1,87 @@
+//! Virtio 1.x over PCI. The transport and the rings are here; what a request means is up to the
+//! client, which takes requests when the guest notifies and completes them when it likes.
+
+mod device;
+mod function;
+mod queue;
+
+use serde::{Deserialize, Serialize};
+
+pub(super) use self::function::VirtioFunction;
+use super::VirtioQueue;
+use crate::{OutsideRam, PhysicalAddress, Ram};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VirtioConfig {
+    device_type: u16,
+    /// PCI's class, subclass and interface.
+    class: u32,
+    queues: u16,
+    /// The configuration structure of this type of device.
+    settings: Vec<u8>,
+}
+
+impl VirtioConfig {
+    /// A virtio-fs device. Queue 0 carries FORGET and INTERRUPT, queue 1 all other requests.
+    pub fn file_system(tag: &str) -> Self {
+        const TAG_SIZE: usize = 36;
+        const REQUEST_QUEUES: u32 = 1;
+        const OTHER_STORAGE: u32 = 0x01_8000;
+        let mut settings = tag.as_bytes().to_vec();
+        settings.resize(TAG_SIZE, 0);
+        settings.extend(REQUEST_QUEUES.to_le_bytes());
+        Self { device_type: 26, class: OTHER_STORAGE, queues: 2, settings }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum VirtioError {
+    #[error("the guest's virtio driver broke the protocol: {0}")]
+    Protocol(&'static str),
+    #[error("the guest's virtio driver broke the protocol: {0}")]
+    Address(#[from] OutsideRam),
+}
+
+/// A buffer that is known to lie in RAM.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+struct Buffer {
+    address: u64,
+    len: usize,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Chain {
+    head: u16,
+    readable: Vec<Buffer>,
+    writable: Vec<Buffer>,
+}
+
+/// A request that has been taken from its queue. It may be kept, and completed later.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VirtioRequest {
+    queue: VirtioQueue,
+    /// How often the device had been reset when this was taken.
+    resets: u64,
+    chain: Chain,
+}
+
+impl VirtioRequest {
+    /// Replaces `bytes` with what the guest sent.
+    pub fn read(&self, ram: &Ram, bytes: &mut Vec<u8>) {
+        bytes.clear();
+        for buffer in &self.chain.readable {
+            bytes.extend_from_slice(
+                ram.slice(PhysicalAddress(buffer.address), buffer.len).unwrap_or_default(),
+            );
+        }
+    }
+
+    /// The room that the guest left for the reply.
+    pub fn reply_capacity(&self) -> usize {
+        self.chain.writable.iter().map(|buffer| buffer.len).sum()
+    }
+
+    pub(super) fn queue(&self) -> VirtioQueue {
+        self.queue
+    }
+}
