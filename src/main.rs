@@ -1,8 +1,14 @@
 //! The command line. Each command has a file that turns arguments into calls, and results into text.
 
 mod options;
+mod profile;
 mod progress;
+mod ps;
+mod report;
+mod resources;
 mod run;
+mod runs;
+mod selection;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -26,6 +32,10 @@ Examples:
 #[derive(Subcommand)]
 enum Command {
     Run(Box<run::Args>),
+    Report(Box<report::Args>),
+    Profile(Box<profile::Args>),
+    Ps(Box<ps::Args>),
+    Runs(runs::Args),
 }
 
 /// The status of a failed `run`, which stays clear of those that commands commonly exit with.
@@ -44,6 +54,10 @@ fn main() -> ExitCode {
     };
     let result = match cli.command {
         Command::Run(args) => run::main(*args),
+        Command::Report(args) => report::main(*args),
+        Command::Profile(args) => profile::main(*args),
+        Command::Ps(args) => ps::main(*args),
+        Command::Runs(args) => runs::main(args),
     };
     result.unwrap_or_else(|error| {
         if !is_run && reader_has_left(&error) {

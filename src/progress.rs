@@ -14,6 +14,10 @@ impl Progress {
         Self { quiet }
     }
 
+    pub(crate) fn is_quiet(self) -> bool {
+        self.quiet
+    }
+
     /// For work of unknown length. It turns by itself until it is dropped.
     pub(crate) fn spinner(self, message: impl Into<String>) -> ProgressBar {
         self.bar(None, "{spinner} {wide_msg} {elapsed}", message.into())

@@ -1,4 +1,23 @@
-//! reports
+//! Coverage joined with symbols, and one writer per format.
+//!
+//! A [`Selection`] picks records of a database. [`profile`] and [`listing`] make tables of them. A
+//! [`Report`] joins them with all of each module's debug info, for the summary, [`lcov`] and [`html`].
 
+mod analysis;
+mod blocks;
 pub mod coverage;
+mod error;
+pub mod html;
 pub mod lcov;
+pub mod listing;
+pub mod profile;
+mod report;
+mod selection;
+mod table;
+pub mod text;
+
+pub use analysis::{KernelFiles, KernelRequest, Notice, Resources};
+pub use error::Error;
+pub use report::{Purpose, Report, Tally, Totals};
+pub use selection::{Criteria, Selection, SourcePatterns};
+pub use table::{Format, Table};

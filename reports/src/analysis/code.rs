@@ -1,0 +1,59 @@
+//! A module's executed instructions, at the addresses that its symbols use.
+
+use coverage_db::{Instruction, Module, ModuleKind};
+use symbols::ElfLayout;
+
+use crate::coverage::Executed;
+
+pub(crate) struct Code<'a> {
+    pub(crate) module: &'a Module,
+    /// By section and address.
+    pub(crate) rows: Vec<Instruction>,
+    /// Where [`symbols`] puts each section of a `.ko`.
+    section_starts: Vec<u64>,
+}
+
+impl<'a> Code<'a> {
+    pub(crate) fn new(module: &'a Module, rows: Vec<Instruction>, layout: &ElfLayout) -> Code<'a> {
+        // A section that the file lacks goes where no symbol is.
+        let start = |(number, name): (u64, &String)| {
+            layout.section_named(name).map_or((1 << 62) + (number << 32), |section| section.address)
+        };
+        Code { module, rows, section_starts: (0..).zip(&module.sections).map(start).collect() }
+    }
+
+    pub(crate) fn symbol_address(&self, section: u16, address: u64) -> u64 {
+        self.section_starts.get(usize::from(section)).map_or(address, |start| start.wrapping_add(address))
+    }
+
+    pub(crate) fn section_name(&self, section: u16) -> Option<&'a str> {
+        self.module.sections.get(usize::from(section)).map(String::as_str)
+    }
+
+    /// Whether other bytes ran than the module's file has.
+    pub(crate) fn is_patched(&self, row: &Instruction) -> bool {
+        row.bytes.is_some() && !matches!(self.module.kind, ModuleKind::Anon | ModuleKind::KernelAnon)
+    }
+
+    /// By address.
+    pub(crate) fn executed(&self) -> Vec<Executed> {
+        let convert = |row: &Instruction| Executed {
+            address: self.symbol_address(row.section, row.address),
+            count: row.count,
+            taken: row.taken,
+            patched_length: self.is_patched(row).then_some(row.length),
+        };
+        let mut executed: Vec<_> = self.rows.iter().filter(|row| row.count > 0).map(convert).collect();
+        executed.sort_by_key(|row| row.address);
+        executed
+    }
+
+    pub(crate) fn instructions(&self) -> u64 {
+        self.rows.iter().map(|row| row.count).sum()
+    }
+
+    /// The rows of each address: more than one where code was rewritten.
+    pub(crate) fn by_address(&self) -> impl Iterator<Item = &[Instruction]> {
+        self.rows.chunk_by(|a, b| (a.section, a.address) == (b.section, b.address))
+    }
+}

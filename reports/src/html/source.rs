@@ -1,0 +1,54 @@
+//! The piece for one source file: its text, and the counts of its lines, functions and branches.
+
+use std::borrow::Cow;
+use std::fs;
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::coverage::FileCoverage;
+
+/// Debug info can name any file. A browser could not show a larger one anyway.
+const MAX_SIZE: u64 = 16 << 20;
+
+#[derive(Serialize)]
+pub(super) struct SourcePiece<'a> {
+    path: Cow<'a, str>,
+    text: Option<String>,
+    /// Why there is no text.
+    problem: Option<String>,
+    lines: Vec<(u32, u64)>,
+    patched: Vec<u32>,
+    functions: Vec<(u32, Cow<'a, str>, u64, u8)>,
+    branches: Vec<(u32, u64, u64)>,
+}
+
+pub(super) fn piece(file: &FileCoverage) -> SourcePiece<'_> {
+    let text = if file.exists { read(&file.path) } else { Err("it was not found".to_owned()) };
+    let functions = file.functions.iter();
+    SourcePiece {
+        path: file.path.to_string_lossy(),
+        problem: text.as_ref().err().cloned(),
+        text: text.ok(),
+        lines: file.lines.iter().map(|line| (line.line, line.count)).collect(),
+        patched: file.lines.iter().filter(|line| line.is_patched).map(|line| line.line).collect(),
+        functions: functions
+            .map(|it| (it.line, symbols::demangle(&it.name), it.count, it.is_hit.into()))
+            .collect(),
+        branches: file.branches.iter().map(|branch| (branch.line, branch.taken, branch.not_taken)).collect(),
+    }
+}
+
+fn read(path: &Path) -> Result<String, String> {
+    let metadata = fs::metadata(path).map_err(|error| error.to_string())?;
+    // The files of /proc claim to be empty, and some never end.
+    if !metadata.is_file() || metadata.len() == 0 {
+        return Err("it is empty, or not a regular file".to_owned());
+    }
+    if metadata.len() > MAX_SIZE {
+        return Err(format!("it is over {} MiB", MAX_SIZE >> 20));
+    }
+    let bytes = fs::read(path).map_err(|error| error.to_string())?;
+    Ok(String::from_utf8(bytes)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+}

@@ -1,0 +1,98 @@
+//! What the command line lends to reports: the cache of kernels, and standard error.
+
+use std::io::{self, Write};
+use std::sync::Mutex;
+
+use guest::kernels::{Cache, DebugRequest};
+use indicatif::ProgressBar;
+use reports::text::printable;
+use reports::{KernelFiles, KernelRequest, Notice, Resources};
+use symbols::SearchOptions;
+
+use crate::options::DatabaseOptions;
+use crate::progress::Progress;
+use crate::selection::SymbolOptions;
+
+/// A build runs dozens of programs that have no debug info.
+const MAX_ADVICE: usize = 8;
+
+#[derive(Default)]
+struct Shown {
+    step: Option<(String, ProgressBar)>,
+    warnings: Vec<String>,
+    advice: Vec<String>,
+}
+
+/// Does `work` with its progress shown, and then prints its warnings and advice.
+pub(crate) fn with_resources<T>(
+    symbols: &SymbolOptions,
+    database: &DatabaseOptions,
+    progress: Progress,
+    work: impl FnOnce(&Resources) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let shown = Mutex::new(Shown::default());
+    let shown_now = || shown.lock().expect("nothing panics while it holds the lock");
+    let show_step = |step: &str, bytes: Option<(u64, u64)>| {
+        let current = &mut shown_now().step;
+        current.take_if(|(name, _)| name != step);
+        let start = || bytes.map_or_else(|| progress.spinner(step), |(_, total)| progress.bytes(step, total));
+        let (_, bar) = current.get_or_insert_with(|| (step.to_owned(), start()));
+        bar.set_position(bytes.map_or(0, |(done, _)| done));
+    };
+    let notify = |notice| {
+        let add = |list: &mut Vec<String>, text| list.extend(Some(text).filter(|text| !list.contains(text)));
+        match notice {
+            Notice::Step(step) => show_step(step, None),
+            Notice::Warning(text) => add(&mut shown_now().warnings, text),
+            Notice::Advice(text) => add(&mut shown_now().advice, text),
+        }
+    };
+
+    let cache = Cache::open(database.offline);
+    let find_kernel = |request: &KernelRequest| {
+        let Ok(cache) = cache.as_ref().inspect_err(|error| notify(Notice::Warning(error.to_string()))) else {
+            return KernelFiles::default();
+        };
+        let request = DebugRequest {
+            path: &request.kernel.image,
+            banner: &request.kernel.banner,
+            build_id: request.build_id,
+            modules: request.modules,
+            sources: true,
+        };
+        let found = cache.debug_info(&request, &mut |progress| show_step(progress.step, progress.bytes));
+        found.warnings.into_iter().map(Notice::Warning).for_each(notify);
+        KernelFiles {
+            image: None,
+            debug_files: found.files,
+            source_dir: found.source_dir,
+            path_maps: found.path_maps,
+        }
+    };
+    let search = SearchOptions {
+        cache_dir: cache.as_ref().ok().map(|cache| cache.directory().to_owned()),
+        offline: database.offline,
+        ..symbols.search()
+    };
+    let result = work(&Resources { search, find_kernel: &find_kernel, notify: &notify });
+
+    let Shown { step, warnings, advice } = std::mem::take(&mut *shown_now());
+    drop(step);
+    warnings.iter().for_each(|warning| warn(warning));
+    if !progress.is_quiet() {
+        advice.iter().take(MAX_ADVICE).for_each(|line| say(line));
+        if advice.len() > MAX_ADVICE {
+            say(&format!("{} more modules have no debug info.", advice.len() - MAX_ADVICE));
+        }
+    }
+    result
+}
+
+pub(crate) fn warn(text: &str) {
+    say(&format!("warning: {text}"));
+}
+
+/// Writes one line to standard error. It may hold names that a guest chose.
+pub(crate) fn say(text: &str) {
+    let _ = writeln!(io::stderr(), "ringcov: {}", printable(text));
+}
