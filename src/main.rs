@@ -63,7 +63,7 @@ fn main() -> ExitCode {
         if !is_run && reader_has_left(&error) {
             return ExitCode::SUCCESS;
         }
-        let _ = writeln!(io::stderr(), "ringcov: {}", one_line(&error));
+        print_error(&error);
         failed
     })
 }
@@ -76,9 +76,10 @@ fn reader_has_left(error: &anyhow::Error) -> bool {
         .any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// An error with its causes, leaving out those that it already quotes.
-fn one_line(error: &anyhow::Error) -> String {
-    error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |line, cause| {
+/// One line with the error's causes, leaving out those that it already quotes.
+fn print_error(error: &anyhow::Error) {
+    let line = error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |line, cause| {
         if line.contains(&cause) { line } else { format!("{line}: {cause}") }
-    })
+    });
+    let _ = writeln!(io::stderr(), "ringcov: {line}");
 }

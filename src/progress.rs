@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use guest::kernels;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 #[derive(Clone, Copy)]
@@ -26,6 +27,21 @@ impl Progress {
     /// For a download or an unpacking; the caller sets the position.
     pub(crate) fn bytes(self, message: impl Into<String>, total: u64) -> ProgressBar {
         self.bar(Some(total), "{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left", message.into())
+    }
+
+    /// Shows the steps of fetching a kernel, one at a time, until it is dropped.
+    pub(crate) fn steps(self) -> impl FnMut(kernels::Progress) {
+        let mut shown: Option<ProgressBar> = None;
+        move |kernels::Progress { step, bytes }| {
+            let total = bytes.map(|(_, total)| total);
+            if let Some(ended) = shown.take_if(|bar| bar.message() != step || bar.length() != total) {
+                ended.finish_and_clear();
+            }
+            let bar = shown.get_or_insert_with(|| {
+                total.map_or_else(|| self.spinner(step), |total| self.bytes(step, total))
+            });
+            bar.set_position(bytes.map_or(0, |(done, _)| done));
+        }
     }
 
     fn bar(self, total: Option<u64>, template: &str, message: String) -> ProgressBar {

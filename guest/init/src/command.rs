@@ -17,7 +17,8 @@ pub(crate) fn start(request: &Request, streams: &Streams) -> Result<Command> {
     let [failure, failure_writer] = Fd::pipe()?;
     // Output then leaves the guest as it is written, and is out before a panic or a limit.
     sys::run_first()?;
-    host::start(streams.command[0], streams.input_route);
+    host::show_input(streams.command[0], streams.input_route);
+    host::start();
     let pid = sys::fork()?;
     if pid == 0 {
         let Err((step, error)) = become_command(request, streams);

@@ -41,8 +41,15 @@ pub(crate) fn request() -> &'static Request {
     unsafe { &*buffer.as_ptr().cast() }
 }
 
-pub(crate) fn start(input: Fd, route: Route) {
-    call(Call::Start, [input.number(), route as u64, 0]);
+pub(crate) fn show_input(input: Fd, route: Route) {
+    call(Call::InputReady, [route as u64, 0, 0]);
+    if route != Route::File {
+        let _ = sys::poll(&mut [sys::Poll { fd: input, wanted: 0, found: 0 }], sys::AT_ONCE);
+    }
+}
+
+pub(crate) fn start() {
+    call(Call::Start, [0; 3]);
 }
 
 /// False if the host takes no more of this stream.

@@ -41,8 +41,10 @@ numbered! {
         /// `(buffer, capacity)`: the size of the [`Request`] with all that it points to. It is
         /// written if it fits.
         Request,
-        /// `(fd, route)`: the command is about to be forked. `fd` is init's own descriptor for the
-        /// command's standard input, and `route` is how that was set up in the end.
+        /// `(route)`: how the command's standard input was set up in the end. Unless it is a file,
+        /// init polls it next, which shows the host where the kernel keeps it.
+        InputReady,
+        /// The command is about to be forked.
         Start,
         /// `(buffer, length, output)`: [`CLOSED`] if the host's stream takes no more.
         Output,

@@ -49,7 +49,7 @@ impl Relay {
             let mut entries = [standard, error, terminal, self.doorbell, self.children, blocked_input]
                 .map(|fd| Poll { fd, wanted: POLLIN, found: 0 });
             entries[5].wanted = POLLOUT;
-            let _ = sys::poll(&mut entries);
+            let _ = sys::poll(&mut entries, sys::FOR_EVER);
             let [outputs @ .., doorbell, children, _] = entries.map(|entry| entry.found != 0);
             for index in (0..3).filter(|&index| outputs[index]) {
                 self.pass_output(index);

@@ -44,7 +44,7 @@ impl Streams {
         Ok(Self { command, pipes, terminal: master, input_route: routes[0] })
     }
 
-    /// Init keeps the input, whose state the host reads, and the terminal, which would hang up.
+    /// Init keeps the input, which the host watches, and the terminal, which would hang up.
     pub(crate) fn close_command_outputs(&self) {
         for stream in 1..3 {
             if self.pipes[stream] != Fd::NONE {

@@ -155,10 +155,12 @@ pub(crate) struct Poll {
     pub(crate) found: u16,
 }
 
-/// Waits for as long as it takes.
-pub(crate) fn poll(entries: &mut [Poll]) -> Result {
+pub(crate) const AT_ONCE: u64 = 0;
+pub(crate) const FOR_EVER: u64 = u64::MAX;
+
+pub(crate) fn poll(entries: &mut [Poll], timeout: u64) -> Result {
     // SAFETY: `poll` writes only to the entries.
-    unsafe { syscall(7, [address_mut(entries), entries.len() as u64, u64::MAX]) }.map(drop)
+    unsafe { syscall(7, [address_mut(entries), entries.len() as u64, timeout]) }.map(drop)
 }
 
 /// Zeroed memory of this process's own, which is in RAM and stays there.

@@ -1,0 +1,116 @@
+//! The kernel's console: a copy for the user who asks for one, and its end for when things go wrong.
+//!
+//! The kernel prints the same whether or not anyone listens, so `--console` changes no count.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+use super::error::SessionError;
+use super::options::ConsoleTarget;
+
+/// At least this much of the end is kept. A whole boot fits.
+const KEPT_BYTES: usize = 1 << 20;
+/// An oops and the panic that follows it fit.
+const SHOWN_LINES: usize = 80;
+/// What ends the kernel's report of an oops or a warning.
+const END_OF_TRACE: &str = "---[ end trace ";
+
+pub(super) struct Console {
+    copy: Option<(PathBuf, File)>,
+    on_screen: bool,
+    kept: Vec<u8>,
+    /// Whether `kept` has lost its start.
+    cut: bool,
+    /// Where in `kept` the command started.
+    command_start: usize,
+}
+
+impl Console {
+    pub(super) fn open(target: Option<&ConsoleTarget>) -> Result<Self, SessionError> {
+        let copy = target.map(|target| {
+            let (path, file) = match target {
+                ConsoleTarget::File(path) => (path.clone(), File::create(path)),
+                ConsoleTarget::StandardOutput => {
+                    ("-".into(), io::stdout().as_fd().try_clone_to_owned().map(File::from))
+                }
+            };
+            match file {
+                Ok(file) => Ok((path, file)),
+                Err(cause) => Err(SessionError::Console { path, cause }),
+            }
+        });
+        let copy = copy.transpose()?;
+        let on_screen = copy.as_ref().is_some_and(|(_, file)| file.is_terminal());
+        Ok(Self { copy, on_screen, kept: Vec::new(), cut: false, command_start: 0 })
+    }
+
+    pub(super) fn is_on_screen(&self) -> bool {
+        self.on_screen
+    }
+
+    pub(super) fn add(&mut self, mut bytes: Vec<u8>) -> Result<(), SessionError> {
+        bytes.retain(|&byte| byte != b'\r');
+        if self.kept.len() > 2 * KEPT_BYTES {
+            self.kept.drain(..KEPT_BYTES);
+            self.command_start = self.command_start.saturating_sub(KEPT_BYTES);
+            self.cut = true;
+        }
+        self.kept.extend_from_slice(&bytes);
+        if let Some((_, file)) = &mut self.copy
+            && let Err(cause) = file.write_all(&bytes)
+            && let Some((path, _)) = self.copy.take()
+            && cause.kind() != io::ErrorKind::BrokenPipe
+        {
+            return Err(SessionError::Console { path, cause });
+        }
+        Ok(())
+    }
+
+    pub(super) fn mark_command_start(&mut self) {
+        self.command_start = self.kept.len();
+    }
+
+    /// All that was printed, unless that is too much.
+    pub(super) fn whole(&self) -> Option<&[u8]> {
+        (!self.cut).then_some(&self.kept)
+    }
+
+    /// Whether the boot has printed `words`, or the command's time has once that has begun.
+    pub(super) fn says(&self, words: &str) -> bool {
+        String::from_utf8_lossy(&self.kept[self.command_start..]).contains(words)
+    }
+
+    pub(super) fn has_trace(&self) -> bool {
+        self.says(END_OF_TRACE)
+    }
+
+    /// The last lines, with nothing in them that a terminal would obey.
+    pub(super) fn end(&self) -> Vec<String> {
+        let text = String::from_utf8_lossy(&self.kept[self.command_start..]);
+        let harmless = |line: &str| line.replace(|c: char| c.is_control() && c != '\t', "\u{fffd}");
+        let mut lines: Vec<String> = text.lines().rev().take(SHOWN_LINES).map(harmless).collect();
+        lines.reverse();
+        lines
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keeps_the_end_of_a_flood_without_its_escape_codes() {
+        let mut console = Console::open(None).unwrap();
+        console.add(b"booting\r\n".into()).unwrap();
+        console.mark_command_start();
+        for line in 0..500_000 {
+            console.add(format!("line {line}\r\n").into()).unwrap();
+        }
+        console.add(b"\x1b[2Jlast\r\n".into()).unwrap();
+
+        assert!(console.kept.len() < 3 * KEPT_BYTES && console.whole().is_none());
+        assert_eq!(console.end()[SHOWN_LINES - 2..], ["line 499999", "\u{fffd}[2Jlast"]);
+    }
+}

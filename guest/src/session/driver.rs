@@ -1,0 +1,298 @@
+//! The loop that runs the machine and attends to its stops.
+
+use std::sync::atomic::AtomicUsize;
+use std::time::{Duration, Instant};
+
+use coverage_db::Database;
+use tracer::devices::DeviceEvent;
+use tracer::{Budget, PhysicalAddress, Ring, Stop};
+
+use super::Status;
+use super::console::Console;
+use super::demand::Demand;
+use super::ending::{Ending, Going, Limit};
+use super::error::SessionError;
+use super::file_server::FileServer;
+use super::options::Options;
+use super::power_on::{Guest, Recipe};
+use super::request::Setting;
+use super::streams::Streams;
+use super::watchdog::Watchdog;
+use crate::kernels::Kernel;
+
+/// Instructions between two looks at the host's side, which is a few milliseconds.
+const PAUSE_INTERVAL: u64 = 2_000_000;
+/// A stock kernel takes about one second of guest time.
+const LONGEST_BOOT: Duration = Duration::from_secs(200);
+/// Instructions in which a panic prints its report, for a kernel that is told never to reboot.
+const PANIC_GRACE: u64 = 200_000_000;
+/// How long the command is silent before progress is shown.
+const QUIET_TIME: Duration = Duration::from_secs(2);
+
+const PANIC_MESSAGE: &str = "Kernel panic - not syncing";
+const LACK_OF_MEMORY: [&str; 5] = [
+    "deadlocked on memory",
+    "Out of memory",
+    "Failed to allocate",
+    "Cannot allocate",
+    "page allocation failure",
+];
+
+pub(super) struct Driver<'a> {
+    pub(super) options: &'a Options,
+    pub(super) recipe: Recipe<'a>,
+    pub(super) setting: Setting,
+    pub(super) guest: Guest,
+    pub(super) files: FileServer,
+    pub(super) console: Console,
+    pub(super) streams: Streams,
+    pub(super) demand: Option<Demand>,
+    pub(super) watchdog: Watchdog<'a>,
+    /// The root of init's page tables, which the first host call shows.
+    init_cr3: Option<u64>,
+    /// The instruction count at which the command started.
+    command_start: Option<u64>,
+    instruction_limit: u64,
+    time_limit: u64,
+    panicking: bool,
+    next_pause: u64,
+    last_output: Instant,
+    show: &'a mut dyn FnMut(Status),
+}
+
+impl<'a> Driver<'a> {
+    pub(super) fn new(
+        kernel: &'a Kernel,
+        options: &'a Options,
+        database: &Database,
+        signal: &'a AtomicUsize,
+        show: &'a mut dyn FnMut(Status),
+    ) -> Result<Self, SessionError> {
+        let watchdog = Watchdog::new(signal, options.limits.host_time);
+        let setting = Setting::of_host(options)?;
+        let console = Console::open(options.console.as_ref())?;
+        let files = FileServer::new(options, kernel)?;
+        let recipe = Recipe::new(kernel, &options.machine)?;
+        let guest = recipe.power_on(database.begin_run()?)?;
+        Ok(Self {
+            options,
+            recipe,
+            setting,
+            guest,
+            files,
+            console,
+            streams: Streams::of_host(),
+            demand: None,
+            watchdog,
+            init_cr3: None,
+            command_start: None,
+            instruction_limit: u64::MAX,
+            time_limit: nanoseconds(LONGEST_BOOT),
+            panicking: false,
+            next_pause: 0,
+            last_output: Instant::now(),
+            show,
+        })
+    }
+
+    pub(super) fn run_to_end(&mut self) -> Ending {
+        let ending = loop {
+            if let Err(ending) = self.run_to_host_call().and_then(|()| self.answer_call()) {
+                break ending;
+            }
+        };
+        (self.show)(Status::Hidden);
+        match self.drain_console() {
+            Err(failure) if !matches!(ending, Ending::Failed(_)) => failure,
+            _ => self.explain(ending),
+        }
+    }
+
+    pub(super) fn command_instructions(&self) -> u64 {
+        self.command_start.map_or(0, |start| self.guest.machine.instructions() - start)
+    }
+
+    /// Looks behind an ending for a panic, and behind a failed boot for a lack of memory.
+    fn explain(&self, ending: Ending) -> Ending {
+        let is_guests_doing = match &ending {
+            Ending::Failed(error) => error.concerns_kernel() || matches!(error, SessionError::ShutDown(_)),
+            _ => false,
+        };
+        let panicked = self.panicking || is_guests_doing && self.console.says(PANIC_MESSAGE);
+        let out_of_memory = matches!(&ending, Ending::Failed(error) if error.is_out_of_memory());
+        if self.command_start.is_none()
+            && (panicked || is_guests_doing)
+            && (out_of_memory || LACK_OF_MEMORY.iter().any(|words| self.console.says(words)))
+        {
+            return SessionError::TooLittleMemory { mebibytes: self.recipe.config.memory >> 20 }.into();
+        }
+        if panicked { Ending::Panic } else { ending }
+    }
+
+    pub(super) fn start_command(&mut self) -> Going {
+        self.drain_console()?;
+        self.console.mark_command_start();
+        let Guest { machine, observer, .. } = &mut self.guest;
+        observer.begin_phase("command", machine)?;
+        let limits = self.options.limits;
+        self.command_start = Some(machine.instructions());
+        self.instruction_limit =
+            machine.instructions().saturating_add(limits.instructions.unwrap_or(u64::MAX));
+        self.time_limit = machine.time().saturating_add(limits.guest_time.map_or(u64::MAX, nanoseconds));
+        self.yield_screen();
+        Ok(())
+    }
+
+    fn run_to_host_call(&mut self) -> Going {
+        loop {
+            if self.guest.machine.instructions() >= self.next_pause {
+                self.pause()?;
+            }
+            let Guest { machine, observer, .. } = &mut self.guest;
+            let time_left = self.time_limit.saturating_sub(machine.time());
+            let limit = self.instruction_limit.min(machine.instructions().saturating_add(time_left));
+            let stop = machine.run(Budget { limit, pause_after: self.next_pause });
+            observer.handle(&stop, machine, &self.files.view)?;
+            match stop {
+                Stop::HostCall if self.is_init() => return Ok(()),
+                Stop::Limit => return Err(self.limit_reached()),
+                Stop::Paused => self.pause()?,
+                Stop::Idle { until } => self.idle(until)?,
+                Stop::Address(address) => self.reach(address)?,
+                // A reader may wait while other tasks keep the CPU busy.
+                Stop::Interrupt { .. } if self.has_reader() => self.offer_input(Duration::ZERO).map(drop)?,
+                Stop::Device(DeviceEvent::VirtioNotify(queue)) => {
+                    self.files.serve(queue, &mut self.guest.machine)?
+                }
+                Stop::Device(DeviceEvent::ConsoleFull) => self.drain_console()?,
+                Stop::Device(DeviceEvent::PowerOff) => {
+                    return Err(SessionError::ShutDown("powered off").into());
+                }
+                Stop::Device(DeviceEvent::Reset) => return Err(SessionError::ShutDown("rebooted").into()),
+                Stop::TripleFault { ip } => return Err(SessionError::TripleFault(ip).into()),
+                Stop::Unsupported(what) => return Err(what.into()),
+                _ => {}
+            }
+        }
+    }
+
+    /// To any other code, a host call is the `nop` that it looks like.
+    fn is_init(&mut self) -> bool {
+        const PCID: u64 = 0xfff;
+        let cr3 = self.guest.machine.cr3() & !PCID;
+        self.guest.machine.ring() == Ring::User && *self.init_cr3.get_or_insert(cr3) == cr3
+    }
+
+    fn limit_reached(&self) -> Ending {
+        if self.command_start.is_none() {
+            SessionError::BootHangs { seconds: LONGEST_BOOT.as_secs() }.into()
+        } else if self.guest.machine.instructions() >= self.instruction_limit {
+            Ending::Limit(Limit::Instructions)
+        } else {
+            Ending::Limit(Limit::GuestTime)
+        }
+    }
+
+    fn reach(&mut self, address: PhysicalAddress) -> Going {
+        let machine = &self.guest.machine;
+        if Some(address.0) == self.guest.landmarks.panic && !self.panicking {
+            self.panicking = true;
+            self.instruction_limit = self.instruction_limit.min(machine.instructions() + PANIC_GRACE);
+        } else if self.demand.as_mut().is_some_and(|demand| demand.is_asking(address, machine)) {
+            self.offer_input(Duration::ZERO)?;
+        }
+        Ok(())
+    }
+
+    fn has_reader(&self) -> bool {
+        self.demand.as_ref().is_some_and(|demand| demand.is_waiting(&self.guest.machine))
+    }
+
+    /// True if the host had some, for which init has been rung.
+    fn offer_input(&mut self, patience: Duration) -> Going<bool> {
+        if !self.streams.can_fetch_input() {
+            return Ok(false);
+        }
+        self.yield_screen();
+        let fetched = self.streams.fetch_input(patience, self.watchdog)?;
+        if fetched {
+            self.ring_doorbell();
+        }
+        Ok(fetched)
+    }
+
+    fn ring_doorbell(&mut self) {
+        self.guest.machine.devices().0.queue_console_input(b"!");
+    }
+
+    /// Skips to the next timer, unless the guest waits for input. Then its time passes as the host's does.
+    fn idle(&mut self, until: Option<u64>) -> Going {
+        let start = self.guest.machine.time();
+        let end = until.unwrap_or(u64::MAX).min(self.time_limit).max(start);
+        // Where the kernel's structures are unknown, having nothing to do is the only sign of waiting.
+        let waits = self.command_start.is_some()
+            && self.streams.can_fetch_input()
+            && (self.demand.is_none() || self.has_reader());
+        if waits && self.offer_input(Duration::ZERO)? {
+            return Ok(());
+        }
+        let began = Instant::now();
+        while waits && let Some(left) = Duration::from_nanos(end - start).checked_sub(began.elapsed()) {
+            if self.offer_input(left)? || self.pass_on_resize() {
+                self.guest.machine.idle_until(end.min(start + nanoseconds(began.elapsed())));
+                return Ok(());
+            }
+            self.watchdog.check()?;
+            self.drain_console()?;
+        }
+        if until.is_none() {
+            return Err(SessionError::ShutDown("halted").into());
+        }
+        self.guest.machine.idle_until(end);
+        if end == self.time_limit { Err(self.limit_reached()) } else { Ok(()) }
+    }
+
+    fn pass_on_resize(&mut self) -> bool {
+        let resized = self.command_start.is_some() && self.streams.was_resized();
+        if resized {
+            self.ring_doorbell();
+        }
+        resized
+    }
+
+    /// The host's side. Only a user at the terminal can make this show in the guest.
+    fn pause(&mut self) -> Going {
+        self.next_pause = self.guest.machine.instructions() + PAUSE_INTERVAL;
+        self.watchdog.check()?;
+        self.drain_console()?;
+        self.pass_on_resize();
+        if self.streams.has_keyboard() {
+            // Keys are read even if init takes none, since they may be the way out.
+            if self.streams.fetch_input(Duration::ZERO, self.watchdog)? {
+                self.ring_doorbell();
+            }
+        }
+        if !self.console.is_on_screen() && self.streams.screen_is_free() {
+            if self.command_start.is_none() {
+                (self.show)(Status::Booting);
+            } else if self.last_output.elapsed() > QUIET_TIME {
+                let instructions = self.command_instructions();
+                (self.show)(Status::Running(instructions));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn yield_screen(&mut self) {
+        self.last_output = Instant::now();
+        (self.show)(Status::Hidden);
+    }
+
+    pub(super) fn drain_console(&mut self) -> Going {
+        Ok(self.console.add(self.guest.machine.devices().0.take_console())?)
+    }
+}
+
+fn nanoseconds(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}

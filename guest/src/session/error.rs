@@ -1,0 +1,66 @@
+//! Why a run could not start, or could not go on.
+
+use std::io;
+use std::path::PathBuf;
+
+use tracer::VirtualAddress;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SessionError {
+    #[error(transparent)]
+    Machine(#[from] tracer::SetupError),
+    #[error(transparent)]
+    Kernel(#[from] crate::kernels::KernelError),
+    #[error(transparent)]
+    Boot(#[from] crate::boot::BootError),
+    #[error(transparent)]
+    View(#[from] crate::files::ViewError),
+    #[error(transparent)]
+    Observer(#[from] crate::linux::ObserverError),
+    #[error(transparent)]
+    Database(#[from] coverage_db::Error),
+    #[error(transparent)]
+    Unsupported(#[from] tracer::Unsupported),
+    #[error(transparent)]
+    Virtio(#[from] tracer::devices::VirtioError),
+    #[error("cannot tell the current directory: {0}; change to one that exists")]
+    NoDirectory(io::Error),
+    #[error("cannot write the console to {path:?}: {cause}")]
+    Console { path: PathBuf, cause: io::Error },
+    #[error("cannot read standard input: {0}")]
+    Input(io::Error),
+    #[error("cannot write the command's output: {0}")]
+    Output(io::Error),
+    #[error("{mebibytes} MiB of memory is too little for this kernel to boot; raise --memory")]
+    TooLittleMemory { mebibytes: u64 },
+    #[error("the kernel had not started init after {seconds} s of its own time; check --kernel and --append")]
+    BootHangs { seconds: u64 },
+    #[error("the guest's CPU shut down after a triple fault at {0}")]
+    TripleFault(VirtualAddress),
+    /// How, such as "powered off".
+    #[error("the guest {0} before the command ended")]
+    ShutDown(&'static str),
+    #[error("the guest's kernel refused the module {name}: {cause}; give --kernel-modules its own modules")]
+    Module { name: String, cause: io::Error },
+    #[error(
+        "the guest cannot enter the current directory {path:?}: {cause}; it has its own /proc, /sys and \
+         /dev, and does not see ringcov's database, cache and reports, so run from another directory"
+    )]
+    Directory { path: PathBuf, cause: io::Error },
+    #[error("the guest's init cannot {action}: {cause}{remedy}")]
+    Init { action: &'static str, cause: io::Error, remedy: &'static str },
+}
+
+impl SessionError {
+    pub(super) fn is_out_of_memory(&self) -> bool {
+        matches!(self, Self::Module { cause, .. } | Self::Init { cause, .. } if cause.kind() == io::ErrorKind::OutOfMemory)
+    }
+
+    /// Whether the guest's kernel may have said why.
+    pub(super) fn concerns_kernel(&self) -> bool {
+        matches!(
+            self,
+            Self::BootHangs { .. } | Self::TripleFault(_) | Self::Module { .. } | Self::Init { .. }
+        )
+    }
+}

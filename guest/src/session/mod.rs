@@ -1,0 +1,113 @@
+//! One run: a guest from power-on to the end of a command.
+//!
+//! One thread runs the machine and attends to each of its stops. Whatever the guest can see happens at a
+//! stop that its own instructions define. Pauses, which fall where caches have them fall, serve only the
+//! host's side: signals, the host's clock, progress. However the run ends, its counts are stored.
+
+mod calls;
+mod console;
+mod demand;
+mod driver;
+mod ending;
+mod error;
+mod file_server;
+mod initramfs;
+mod options;
+mod power_on;
+mod request;
+mod streams;
+mod watchdog;
+
+use std::path::PathBuf;
+use std::sync::atomic::AtomicUsize;
+
+use coverage_db::{Database, RunInfo, RunNumber};
+pub use tracer::CpuModel;
+
+use self::driver::Driver;
+pub use self::ending::{Ending, Limit};
+pub use self::error::SessionError;
+pub use self::options::{ConsoleTarget, EngineOptions, Limits, MachineOptions, Options};
+use crate::kernels::Kernel;
+
+/// What a line of progress on the terminal should say.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    Booting,
+    /// The command has been silent for a while, and has run this many instructions.
+    Running(u64),
+    /// The command is about to use the terminal, so the line must go at once.
+    Hidden,
+}
+
+/// A run that has ended and is in the database.
+#[derive(Debug)]
+pub struct Outcome {
+    pub run: RunNumber,
+    pub ending: Ending,
+    /// Since power-on.
+    pub instructions: u64,
+    /// Since the command started.
+    pub command_instructions: u64,
+    /// The last lines of the kernel's console, if they may explain the ending.
+    pub console_end: Vec<String>,
+    /// Whether the kernel reported an oops or a warning while the command ran.
+    pub kernel_complained: bool,
+    /// See [`FileView::discarded_writes`](crate::files::FileView::discarded_writes).
+    pub discarded_writes: Vec<PathBuf>,
+    /// See [`FileView::changed_on_host`](crate::files::FileView::changed_on_host).
+    pub changed_on_host: Vec<PathBuf>,
+}
+
+/// Runs a command in a guest with this process's directory, environment and standard streams.
+///
+/// A signal handler stops the run by storing the signal's number in `signal`. An error means that
+/// nothing was stored; any other failure is an [`Ending`].
+pub fn run(
+    kernel: &Kernel,
+    options: &Options,
+    database: &Database,
+    signal: &AtomicUsize,
+    show: &mut dyn FnMut(Status),
+) -> Result<Outcome, SessionError> {
+    let mut driver = Driver::new(kernel, options, database, signal, show)?;
+    let mut ending = driver.run_to_end();
+    let command_instructions = driver.command_instructions();
+    let Driver { guest, mut files, console, streams, .. } = driver;
+    drop(streams);
+    if let Err(error) = files.view.finish()
+        && !matches!(ending, Ending::Failed(_))
+    {
+        ending = error.into();
+    }
+
+    let power_on::Guest { mut machine, observer, .. } = guest;
+    let instructions = machine.instructions();
+    let info = RunInfo {
+        name: options.name.clone(),
+        command: options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        kernel: coverage_db::Kernel {
+            release: kernel.image().release().to_owned(),
+            image: kernel.path().to_owned(),
+            banner: kernel.image().banner().to_owned(),
+        },
+        exit_status: ending.exit_status().into(),
+        ended_by: ending.name().to_owned(),
+        instructions,
+        ..RunInfo::default()
+    };
+    let kernel_knows = match &ending {
+        Ending::Failed(error) => error.concerns_kernel(),
+        ending => matches!(ending, Ending::Panic),
+    };
+    Ok(Outcome {
+        run: observer.finish(&mut machine, info)?,
+        ending,
+        instructions,
+        command_instructions,
+        console_end: if kernel_knows { console.end() } else { Vec::new() },
+        kernel_complained: command_instructions != 0 && console.has_trace(),
+        discarded_writes: files.view.discarded_writes(),
+        changed_on_host: files.view.changed_on_host(),
+    })
+}

@@ -1,0 +1,169 @@
+//! The host's side of the command's standard streams.
+//!
+//! The command gets the same kind of thing that ringcov was given: a terminal for a terminal, the file
+//! itself for input from a file, and otherwise a pipe, which init relays.
+
+mod input;
+mod output;
+mod terminal;
+
+use std::fs;
+use std::io::{self, Stderr, Stdin, Stdout};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use init::protocol::{Output, Route};
+use rustix::fs::SeekFrom;
+
+use self::input::Input;
+use self::terminal::Terminal;
+use super::ending::Going;
+use super::watchdog::Watchdog;
+
+/// Devices that are the same in the guest's own `/dev`.
+const COMMON_DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+
+pub(super) struct Streams {
+    routes: [Route; 3],
+    /// If the input's route is a file: its path, and where the caller is in it.
+    input_file: (PathBuf, u64),
+    input: Input,
+    terminal: Option<Terminal>,
+    /// The terminal's size as the guest knows it.
+    terminal_size: u64,
+    /// Whether the last output left the cursor within a line.
+    within_line: bool,
+}
+
+impl Streams {
+    pub(super) fn of_host() -> Self {
+        let fds = standard_fds();
+        // Output first, since a terminal that is the input may be open only for reading.
+        let terminal = [fds[1], fds[2], fds[0]].into_iter().find_map(Terminal::at);
+        let mut routes = fds.map(|fd| match &terminal {
+            Some(terminal) if is_same_file(fd, terminal.fd) => Route::Terminal,
+            _ => Route::Pipe,
+        });
+        if routes[2] == Route::Pipe && is_same_file(fds[1], fds[2]) {
+            routes[2] = Route::SameAsOutput;
+        }
+        let input_file = input_file(fds[0]).inspect(|_| routes[0] = Route::File).unwrap_or_default();
+        Self { routes, input_file, input: Input::new(fds[0]), terminal, terminal_size: 0, within_line: false }
+    }
+
+    pub(super) fn routes(&self) -> [Route; 3] {
+        self.routes
+    }
+
+    pub(super) fn input_file(&self) -> (&Path, u64) {
+        (&self.input_file.0, self.input_file.1)
+    }
+
+    pub(super) fn terminal_settings(&self) -> Vec<u8> {
+        self.terminal.as_ref().map(Terminal::settings).unwrap_or_default()
+    }
+
+    /// The terminal's size, which the guest knows from now on.
+    pub(super) fn take_terminal_size(&mut self) -> u64 {
+        self.terminal_size = self.terminal.as_ref().map_or(0, Terminal::size);
+        self.terminal_size
+    }
+
+    /// Whether the terminal has been resized since this was last asked.
+    pub(super) fn was_resized(&mut self) -> bool {
+        self.terminal_size != self.take_terminal_size()
+    }
+
+    /// Whether the guest has the keyboard, so that every key goes to it at once.
+    pub(super) fn has_keyboard(&self) -> bool {
+        self.terminal.as_ref().is_some_and(Terminal::is_raw)
+    }
+
+    /// Whether a line of progress could be drawn and erased without harm.
+    pub(super) fn screen_is_free(&self) -> bool {
+        !self.within_line
+            && !self
+                .terminal
+                .as_ref()
+                .is_some_and(|terminal| terminal.is_raw() || terminal.is_in_background())
+    }
+
+    /// Init may have had to make a pipe for a file that the guest does not see.
+    pub(super) fn set_input_route(&mut self, route: Route) {
+        self.routes[0] = route;
+    }
+
+    /// Whether the host has more to give, and init has taken all that was fetched.
+    pub(super) fn can_fetch_input(&self) -> bool {
+        self.routes[0] != Route::File && self.input.is_awaited()
+    }
+
+    /// Reads what the host has within `patience`. True if there is news for init.
+    pub(super) fn fetch_input(&mut self, patience: Duration, watchdog: Watchdog) -> Going<bool> {
+        match &mut self.terminal {
+            Some(terminal) if self.routes[0] == Route::Terminal => {
+                self.input.fetch_keys(terminal, patience, watchdog)
+            }
+            _ => self.input.fetch(patience, watchdog),
+        }
+    }
+
+    /// What has been fetched, or `None` at the end of the input.
+    pub(super) fn fetched_input(&self) -> Option<&[u8]> {
+        self.input.fetched()
+    }
+
+    pub(super) fn consume_input(&mut self, length: usize) {
+        self.input.consume(length);
+    }
+
+    /// Whoever reads the input file next goes on where the command stopped, as on the host.
+    pub(super) fn leave_input_at(&self, position: u64) {
+        if self.routes[0] == Route::File {
+            let _ = rustix::fs::seek(standard_fds()[0], SeekFrom::Start(position));
+        }
+    }
+
+    /// Waits until the host has taken all of `bytes`. False if the reader has gone.
+    pub(super) fn write(&mut self, output: Output, bytes: &[u8], watchdog: Watchdog) -> Going<bool> {
+        match (output, &self.terminal) {
+            (Output::Standard, _) => output::write(standard_fds()[1], bytes, watchdog),
+            (Output::Error, _) => output::write(standard_fds()[2], bytes, watchdog),
+            (Output::Terminal, None) => Ok(false),
+            (Output::Terminal, Some(terminal)) => {
+                self.within_line = !bytes.ends_with(b"\n");
+                output::write_to_terminal(terminal, bytes, watchdog)
+            }
+        }
+    }
+}
+
+fn standard_fds() -> [BorrowedFd<'static>; 3] {
+    static HANDLES: LazyLock<(Stdin, Stdout, Stderr)> =
+        LazyLock::new(|| (io::stdin(), io::stdout(), io::stderr()));
+    [HANDLES.0.as_fd(), HANDLES.1.as_fd(), HANDLES.2.as_fd()]
+}
+
+fn identity(fd: BorrowedFd) -> Option<(u64, u64)> {
+    rustix::fs::fstat(fd).ok().map(|status| (status.st_dev, status.st_ino))
+}
+
+fn is_same_file(one: BorrowedFd, other: BorrowedFd) -> bool {
+    identity(one).is_some_and(|one| Some(one) == identity(other))
+}
+
+/// The path and position of standard input, if the guest gets the same bytes by opening that path.
+fn input_file(fd: BorrowedFd) -> Option<(PathBuf, u64)> {
+    let path = fs::read_link("/proc/self/fd/0").ok()?;
+    let found = fs::metadata(&path).ok().filter(|found| Some((found.dev(), found.ino())) == identity(fd))?;
+    let is_shared = if found.file_type().is_char_device() {
+        COMMON_DEVICES.iter().any(|device| path == Path::new(device))
+    } else {
+        (found.is_file() || found.is_dir())
+            && !["/proc", "/sys", "/dev"].iter().any(|own| path.starts_with(own))
+    };
+    is_shared.then_some((path, rustix::fs::tell(fd).ok()?))
+}

@@ -1,0 +1,146 @@
+//! The options of `ringcov run`.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use guest::kernels::Cache;
+use guest::session::{self, ConsoleTarget, CpuModel};
+
+use super::values;
+use crate::options::DatabaseOptions;
+
+const EXAMPLES: &str = "\
+Examples:
+  ringcov run --html coverage -- ./my-test
+  ringcov run --kernel ~/linux/vmlinux --write build -- make check
+  ringcov run --timeout 10m --summary run.json --lcov lcov.info --ring user -- ./my-test
+
+Exit status:
+  The command's, or 128+N if signal N killed it. 123: the guest's kernel panicked. 124: a limit was
+  reached. 125: ringcov failed. 126: the command cannot be executed. 127: it was not found.";
+
+/// Run a command in a guest, and count every instruction
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+    /// A name by which to select this run later
+    #[arg(long, value_parser = values::run_name)]
+    name: Option<String>,
+    /// Write the run's number, exit status, instructions and ending here, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub(super) summary: Option<PathBuf>,
+    /// Print no progress and no summary
+    #[arg(long, short)]
+    pub(super) quiet: bool,
+    #[command(flatten)]
+    pub(super) machine: Machine,
+    #[command(flatten)]
+    limits: Limits,
+    #[command(flatten)]
+    pub(super) database: DatabaseOptions,
+    #[command(flatten)]
+    pub(super) report: crate::report::Options,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Machine")]
+pub(super) struct Machine {
+    /// A bzImage or vmlinux, or the name of a Debian package [default: Debian's cloud kernel]
+    #[arg(long, value_name = "FILE")]
+    pub(super) kernel: Option<PathBuf>,
+    /// Its modules, if they are not in the build tree or package around it
+    #[arg(long, value_name = "DIR")]
+    pub(super) kernel_modules: Option<PathBuf>,
+    /// Add to the kernel's command line
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    append: Vec<String>,
+    /// The guest's RAM
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = values::size)]
+    memory: u64,
+    /// x86-64-v2 or x86-64-v3 [default: the latest that the host has]
+    #[arg(long, value_name = "MODEL")]
+    cpu: Option<CpuModel>,
+    /// Seeds all of the guest's randomness
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// The guest's time at the start, such as 2040-01-01 or 2040-01-01T12:00Z [default: the next UTC midnight]
+    #[arg(long, value_name = "DATE", value_parser = values::clock)]
+    clock: Option<u64>,
+    /// Let the guest's writes beneath this directory reach the host
+    #[arg(long, value_name = "DIR")]
+    write: Vec<PathBuf>,
+    /// Copy the kernel's console to a file, or with - to standard output
+    #[arg(long, value_name = "FILE")]
+    console: Option<PathBuf>,
+    /// Run the command with your user and group ids, rather than as the guest's root
+    #[arg(long)]
+    user: bool,
+    /// Boot from power-on, and neither use nor make a boot snapshot
+    #[arg(long)]
+    no_snapshot: bool,
+    /// Flush every cache of the translator at random moments, which must change no count
+    #[arg(long, value_name = "N", hide = true)]
+    flush_seed: Option<u64>,
+    /// The size of the cache of translated code
+    #[arg(long, value_name = "SIZE", hide = true, value_parser = values::host_size)]
+    code_cache: Option<usize>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Limits")]
+struct Limits {
+    /// Stop after this much of the host's time, such as 90s or 10m
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    timeout: Option<Duration>,
+    /// Stop once the command has had this much of the guest's time
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    guest_timeout: Option<Duration>,
+    /// Stop exactly this many instructions after the command's start, such as 5000000 or 2G
+    #[arg(long, value_name = "N", value_parser = values::count)]
+    max_instructions: Option<u64>,
+}
+
+impl Args {
+    pub(super) fn session_options(&self, cache: &Cache) -> session::Options {
+        let Self { machine, limits, .. } = self;
+        let console_file = machine.console.as_deref().filter(|path| *path != Path::new("-"));
+        let own_files =
+            [Some(&*self.database.db), Some(cache.directory()), self.summary.as_deref(), console_file];
+        session::Options {
+            command: self.command.clone(),
+            name: self.name.clone(),
+            machine: session::MachineOptions {
+                memory: machine.memory,
+                model: machine.cpu,
+                seed: machine.seed,
+                append: machine.append.join(" "),
+                engine: session::EngineOptions {
+                    code_cache: machine.code_cache,
+                    flush_seed: machine.flush_seed,
+                },
+            },
+            limits: session::Limits {
+                host_time: limits.timeout,
+                guest_time: limits.guest_timeout,
+                instructions: limits.max_instructions,
+            },
+            clock: machine.clock,
+            as_user: machine.user,
+            writable: machine.write.clone(),
+            hidden: own_files
+                .into_iter()
+                .flatten()
+                .chain(self.report.output_paths())
+                .map(Path::to_owned)
+                .collect(),
+            console: machine.console.as_ref().map(|_| {
+                console_file.map_or(ConsoleTarget::StandardOutput, |path| ConsoleTarget::File(path.into()))
+            }),
+            snapshots: (!machine.no_snapshot).then(|| cache.directory().join("snapshots")),
+        }
+    }
+}

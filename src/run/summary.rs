@@ -1,0 +1,100 @@
+//! What `run` says when the guest has stopped.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use guest::session::{Ending, Limit, Outcome};
+use indicatif::HumanCount;
+
+const LISTED_PATHS: usize = 3;
+
+fn say(line: impl Display) {
+    let _ = writeln!(io::stderr(), "ringcov: {line}");
+}
+
+/// What even `--quiet` does not drop.
+pub(super) fn print_trouble(outcome: &Outcome) {
+    if !outcome.console_end.is_empty() {
+        say(format_args!("the end of the kernel's console:\n{}", outcome.console_end.join("\n")));
+    }
+    if !outcome.changed_on_host.is_empty() {
+        let files = list(&outcome.changed_on_host);
+        say(format_args!(
+            "warning: the guest got I/O errors for what changed on the host meanwhile: {files}"
+        ));
+    }
+    match &outcome.ending {
+        Ending::Exited(_) | Ending::Killed(_) | Ending::Interrupted(_) => {}
+        Ending::NotExecuted { program, cause } if cause.kind() == ErrorKind::NotFound => {
+            say(format_args!("cannot run {program:?}: {}", not_found(program.as_ref())));
+        }
+        Ending::NotExecuted { program, cause } => {
+            say(format_args!(
+                "cannot run {program:?}: {cause}; check that it is an executable x86-64 program or a script"
+            ));
+        }
+        Ending::Panic => say("the guest's kernel panicked; --console FILE keeps all that it prints"),
+        Ending::Limit(Limit::HostTime) => say("stopped by --timeout"),
+        Ending::Limit(Limit::GuestTime) => say("stopped by --guest-timeout"),
+        Ending::Limit(Limit::Instructions) => say("stopped by --max-instructions"),
+        Ending::Failed(error) => say(error),
+    }
+}
+
+fn not_found(program: &std::path::Path) -> &'static str {
+    match (program.as_os_str().as_encoded_bytes().contains(&b'/'), program.is_file()) {
+        (true, true) => {
+            "the guest does not see it, or its interpreter is not found; check its first line, or `ldd`"
+        }
+        (true, false) => "not found; check the path",
+        (false, true) => "command not found; put ./ before a program in the current directory",
+        (false, false) => "command not found; check the name, and PATH",
+    }
+}
+
+pub(super) fn print(outcome: &Outcome, elapsed: Duration) {
+    let ending = match &outcome.ending {
+        Ending::Exited(status) => format!("exited with {status}"),
+        Ending::Killed(signal) => format!("was killed by {}", signal_name(*signal)),
+        Ending::Interrupted(signal) => format!("was interrupted by {}", signal_name(*signal)),
+        _ => "is stored as far as it came,".to_owned(),
+    };
+    let (run, instructions) = (outcome.run, HumanCount(outcome.command_instructions));
+    say(format_args!(
+        "run {run} {ending} after {instructions} instructions in {:.2} s",
+        elapsed.as_secs_f64()
+    ));
+    if outcome.kernel_complained && outcome.console_end.is_empty() {
+        say("the guest's kernel reported an oops or a warning; --console FILE keeps it");
+    }
+    if !outcome.discarded_writes.is_empty() {
+        say(format_args!("discarded writes to {}; --write DIR keeps them", list(&outcome.discarded_writes)));
+    }
+}
+
+fn signal_name(signal: u8) -> String {
+    signal_hook::low_level::signal_name(signal.into())
+        .map_or_else(|| format!("signal {signal}"), str::to_owned)
+}
+
+/// The guest chooses these names, so they are quoted and escaped.
+fn list(paths: &[PathBuf]) -> String {
+    let named: Vec<String> = paths.iter().take(LISTED_PATHS).map(|path| format!("{path:?}")).collect();
+    match paths.len() - named.len() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}
+
+pub(super) fn json(outcome: &Outcome) -> String {
+    let object = serde_json::json!({
+        "run": outcome.run.0,
+        "exit_status": outcome.ending.exit_status(),
+        "instructions": outcome.instructions,
+        "command_instructions": outcome.command_instructions,
+        "ended_by": outcome.ending.name(),
+    });
+    format!("{object}\n")
+}
