@@ -88,6 +88,11 @@ impl RunWriter {
         self.database.keep(content)
     }
 
+    /// Where a copy is; the same as [`Database::kept_path`].
+    pub fn kept_path(&self, hash: ContentHash) -> std::path::PathBuf {
+        self.database.kept_path(hash)
+    }
+
     /// Writes a harvested table, which `fill` hands over. Several tables with one key add up.
     pub fn write_table(&mut self, key: TableKey, fill: impl FnOnce(&mut TableWriter)) -> Result<(), Error> {
         let mut table = TableWriter { run: self, records: BTreeMap::new() };

@@ -1,49 +1,206 @@
 //! Reads Linux out of guest memory, and turns the machine's counter tables into a stored run.
-#![expect(unused_variables, reason = "interface only")]
+//!
+//! Nothing inside the guest takes part. Stops on a few kernel functions ([`hooks`]) tell which task
+//! runs, and so which table counts ([`spaces`]). A page of code is named when it first runs, by what the
+//! process has mapped there ([`programs`]) or by its place in the kernel or a module. Harvested tables
+//! go to a thread ([`recorder`]) that makes rows of them. `docs/counting.md` gives the rules.
 
-use coverage_db::{RunInfo, RunNumber, RunWriter};
-use tracer::{Machine, Stop, VirtualAddress};
+mod events;
+mod gaps;
+mod hooks;
+mod kernel_modules;
+mod kernel_text;
+mod label;
+mod programs;
+mod recorder;
+mod rows;
+mod spaces;
+mod store;
+mod structures;
 
-use crate::files::FileView;
+use std::io;
+
+use coverage_db::{AddressSpace, PhaseId, RunInfo, RunNumber, RunWriter, SpaceKind};
+use serde::{Deserialize, Serialize};
+use symbols::{Btf, ElfError, ElfLayout, Kallsyms};
+use tracer::{Machine, VirtualAddress};
+
 use crate::kernels::Kernel;
+use gaps::Gaps;
+use hooks::Hooks;
+use kernel_modules::KernelModules;
+use kernel_text::KernelText;
+use label::Sources;
+use programs::Programs;
+use recorder::Recorder;
+use spaces::Spaces;
+use store::{SavedStore, Store};
+use structures::{Layout, Reader};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ObserverError {
     #[error(transparent)]
     Database(#[from] coverage_db::Error),
+    #[error("the kernel is {0}")]
+    Kernel(#[from] ElfError),
+    #[error("cannot start the thread that stores the run: {0}; raise the limit on processes (ulimit -u)")]
+    Thread(io::Error),
+    #[error("the snapshot's record of the boot is damaged: {0}")]
+    Saved(#[from] postcard::Error),
+    #[error("the run was not stored, because writing it failed earlier")]
+    Abandoned,
 }
 
 pub struct Observer {
-    writer: RunWriter,
+    state: State,
+    kernel_text: KernelText,
+    programs: Programs,
+    recorder: Recorder,
+    symbols: Option<Kallsyms>,
+    types: Option<Btf>,
+}
+
+/// What a snapshot holds.
+#[derive(Serialize, Deserialize)]
+struct State {
+    /// `None` for a kernel whose structures are unknown. Address spaces are then told apart by CR3.
+    layout: Option<Layout>,
+    /// The kernel's own page tables, which are those of the first fork.
+    root: Option<u64>,
+    hooks: Hooks,
+    spaces: Spaces,
+    kernel_modules: KernelModules,
+    sources: Sources,
+    gaps: Gaps,
 }
 
 impl Observer {
     /// Call it after the kernel is loaded and before it runs. The phase is `boot`.
     pub fn new(kernel: &Kernel, machine: &mut Machine, writer: RunWriter) -> Result<Self, ObserverError> {
-        Ok(Self { writer })
+        let (mut store, kernel_text) = open_store(kernel, writer)?;
+        store.put_phase(PhaseId(0), "boot");
+        let image = kernel.image().elf_bytes();
+        let (symbols, types) = (Kallsyms::read(&image), Btf::read(image));
+        let state = State::new(machine, symbols.as_ref(), types.as_ref());
+        Ok(Self { symbols, types, ..Self::start(state, store, kernel_text, machine)? })
+    }
+
+    /// Goes on from [`save`](Self::save), on a new machine in the same state and with a fresh writer.
+    pub fn restore(
+        saved: &[u8],
+        kernel: &Kernel,
+        machine: &mut Machine,
+        writer: RunWriter,
+    ) -> Result<Self, ObserverError> {
+        let (mut state, saved): (State, SavedStore) = postcard::from_bytes(saved)?;
+        let (mut store, kernel_text) = open_store(kernel, writer)?;
+        store.restore(saved)?;
+        state.spaces.adopt_table(machine);
+        Self::start(state, store, kernel_text, machine)
+    }
+
+    fn start(
+        state: State,
+        store: Store,
+        kernel_text: KernelText,
+        machine: &mut Machine,
+    ) -> Result<Self, ObserverError> {
+        state.hooks.install(machine);
+        machine.stop_on_cr3_writes(state.layout.is_none());
+        let recorder = Recorder::start(store)?;
+        Ok(Self { state, kernel_text, programs: Programs::default(), recorder, symbols: None, types: None })
     }
 
     /// The address of a kernel symbol. `None` after a restore.
     pub fn symbol(&self, name: &str) -> Option<VirtualAddress> {
-        None
+        self.symbols.as_ref()?.address_of(name).map(VirtualAddress)
     }
 
     /// Where a field, such as `f_path.dentry`, lies in a kernel structure. `None` after a restore.
     pub fn field_offset(&self, structure: &str, field: &str) -> Option<u64> {
-        None
+        self.types.as_ref()?.offset_of(structure, field)
     }
 
-    /// Takes every stop, and ignores those that are not its own.
-    pub fn handle(&mut self, stop: &Stop, machine: &mut Machine, files: &FileView) -> Result<(), ObserverError> {
-        Ok(())
+    /// What could not be measured exactly so far, a sentence each.
+    pub fn gaps(&self) -> &[String] {
+        self.state.gaps.sentences()
     }
 
     pub fn begin_phase(&mut self, name: &str, machine: &mut Machine) -> Result<(), ObserverError> {
-        Ok(())
+        self.record_all(machine);
+        let (phase, name) = (self.state.spaces.next_phase(), name.to_owned());
+        self.recorder.send(move |store| {
+            store.put_phase(phase, &name);
+            Ok(())
+        });
+        self.recorder.check()
     }
 
-    /// Stores the run, adding to `info` the gaps that were met.
-    pub fn finish(self, machine: &mut Machine, info: RunInfo) -> Result<RunNumber, ObserverError> {
-        Ok(self.writer.finish(&info)?)
+    /// The run so far and what is known of the guest, for this build of ringcov alone. The run goes on.
+    pub fn save(&mut self, machine: &mut Machine) -> Result<Vec<u8>, ObserverError> {
+        self.record_all(machine);
+        let store = self.recorder.ask(Store::save)?;
+        Ok(postcard::to_stdvec(&(&self.state, store))?)
     }
+
+    /// Stores the run, adding the [gaps](Self::gaps) to `info`.
+    pub fn finish(mut self, machine: &mut Machine, mut info: RunInfo) -> Result<RunNumber, ObserverError> {
+        self.record_all(machine);
+        info.gaps.extend_from_slice(self.gaps());
+        Ok(self.recorder.stop()?.finish(&info)?)
+    }
+
+    fn record_all(&mut self, machine: &mut Machine) {
+        let State { layout, root, spaces, .. } = &mut self.state;
+        if let (Some(layout), Some(root)) = (layout, root) {
+            let reader = Reader::new(machine, layout, *root);
+            spaces.refresh_names(|task| reader.command(task));
+        }
+        spaces.record_all(machine, &mut self.recorder);
+    }
+}
+
+fn open_store(kernel: &Kernel, writer: RunWriter) -> Result<(Store, KernelText), ObserverError> {
+    let image = kernel.image().elf_bytes();
+    let layout = ElfLayout::parse(&image)?;
+    let kernel_text = KernelText::new(&layout);
+    Ok((Store::new(writer, image, layout), kernel_text))
+}
+
+impl State {
+    fn new(machine: &Machine, symbols: Option<&Kallsyms>, types: Option<&Btf>) -> Self {
+        let mut gaps = Gaps::default();
+        let (layout, hooks, spaces) = match understand(symbols, types, &mut gaps) {
+            Ok((layout, hooks)) => {
+                let (kind, command) = (SpaceKind::Idle, "swapper".to_owned());
+                let idle = AddressSpace { kind, pid: Some(0), command, ..AddressSpace::default() };
+                (Some(layout), hooks, Spaces::new(machine, 0, idle))
+            }
+            Err(missing) => {
+                gaps.note(&format!(
+                    "The kernel lacks {missing}, so processes are told apart by CR3 alone, interrupts count \
+                     as task context, and programs and kernel modules are shown as [anon] and [kernel-anon]."
+                ));
+                let root = events::page_table_root(machine);
+                (None, Hooks::default(), Spaces::new(machine, root, events::raw_space(root)))
+            }
+        };
+        let (kernel_modules, sources) = Default::default();
+        Self { layout, root: None, hooks, spaces, kernel_modules, sources, gaps }
+    }
+}
+
+/// The error names what the kernel lacks.
+fn understand(
+    symbols: Option<&Kallsyms>,
+    types: Option<&Btf>,
+    gaps: &mut Gaps,
+) -> Result<(Layout, Hooks), String> {
+    let symbols = symbols.ok_or("a symbol table (CONFIG_KALLSYMS)")?;
+    let layout = Layout::read(types.ok_or("BTF (CONFIG_DEBUG_INFO_BTF)")?, symbols)?;
+    let mut hooks = Hooks::for_processes(symbols)?;
+    if let Err(missing) = hooks.add_modules(symbols) {
+        gaps.note(&format!("The kernel lacks {missing}, so its modules are shown as [kernel-anon]."));
+    }
+    Ok((layout, hooks))
 }

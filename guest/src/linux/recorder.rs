@@ -1,0 +1,75 @@
+//! The thread that stores a run while the guest goes on.
+//!
+//! Decoding a table, hashing a binary and writing to disk all happen there, in the order in which they
+//! were asked for. The queue is short, so the guest waits if it gets far ahead, and memory stays bounded.
+
+use std::panic;
+use std::sync::mpsc::{self, SyncSender};
+use std::thread::{self, JoinHandle};
+
+use super::ObserverError;
+use super::store::Store;
+
+const QUEUE_LENGTH: usize = 64;
+
+type Job = Box<dyn FnOnce(&mut Store) -> Result<(), coverage_db::Error> + Send>;
+
+pub(super) struct Recorder {
+    /// `None` once the thread has ended or been told to.
+    queue: Option<SyncSender<Job>>,
+    thread: Option<JoinHandle<Result<Store, coverage_db::Error>>>,
+}
+
+impl Recorder {
+    pub(super) fn start(mut store: Store) -> Result<Self, ObserverError> {
+        let (queue, jobs) = mpsc::sync_channel::<Job>(QUEUE_LENGTH);
+        let work = move || jobs.into_iter().try_for_each(|job| job(&mut store)).map(|()| store);
+        let thread = thread::Builder::new().name("recorder".to_owned()).spawn(work);
+        Ok(Self { queue: Some(queue), thread: Some(thread.map_err(ObserverError::Thread)?) })
+    }
+
+    /// A job's failure shows in a later [`check`](Self::check).
+    pub(super) fn send(
+        &mut self,
+        job: impl FnOnce(&mut Store) -> Result<(), coverage_db::Error> + Send + 'static,
+    ) {
+        if self.queue.as_ref().is_some_and(|queue| queue.send(Box::new(job)).is_err()) {
+            self.queue = None;
+        }
+    }
+
+    /// Waits for a job's result.
+    pub(super) fn ask<T: Send + 'static>(
+        &mut self,
+        job: impl FnOnce(&mut Store) -> Result<T, coverage_db::Error> + Send + 'static,
+    ) -> Result<T, ObserverError> {
+        let (reply, answer) = mpsc::channel();
+        self.send(move |store| job(store).map(|result| drop(reply.send(result))));
+        answer.recv().map_err(|_| self.failure())
+    }
+
+    pub(super) fn check(&mut self) -> Result<(), ObserverError> {
+        if self.queue.is_some() { Ok(()) } else { Err(self.failure()) }
+    }
+
+    /// Waits for all jobs.
+    pub(super) fn stop(&mut self) -> Result<Store, ObserverError> {
+        self.queue = None;
+        let thread = self.thread.take().ok_or(ObserverError::Abandoned)?;
+        Ok(thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?)
+    }
+
+    fn failure(&mut self) -> ObserverError {
+        self.stop().err().unwrap_or(ObserverError::Abandoned)
+    }
+}
+
+/// Waits, so that an unfinished run's draft is gone before the process is.
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        self.queue = None;
+        if let Some(thread) = self.thread.take() {
+            drop(thread.join());
+        }
+    }
+}

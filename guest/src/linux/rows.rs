@@ -1,0 +1,171 @@
+//! Turns the labelled pages of a harvested table into rows of modules.
+//!
+//! A row keeps its executed bytes unless they are those of its file, which is how patched code shows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use coverage_db::{ExecutedBytes, Instruction, ModuleId, Ring, TableWriter};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use symbols::{ElfLayout, FileBytes};
+use tracer::{CodeLabel, Harvest, InstructionCount};
+
+use super::label::{Place, SourceId};
+
+pub(super) const ANON: ModuleId = ModuleId(0);
+pub(super) const KERNEL_ANON: ModuleId = ModuleId(1);
+pub(super) const KERNEL: ModuleId = ModuleId(2);
+
+/// How often the fetch faulted, by page and offset. The machine cannot count these, since it has no
+/// label for a page that is not mapped.
+pub(super) type FetchFaults = BTreeMap<(CodeLabel, u16), u64>;
+
+/// What each source stands for.
+pub(super) struct Code {
+    kernel: FileBytes,
+    kernel_layout: ElfLayout,
+    pub(super) files: FxHashMap<SourceId, FileCode>,
+    pub(super) kernel_modules: FxHashMap<SourceId, ModuleCode>,
+}
+
+pub(super) struct FileCode {
+    pub(super) module: ModuleId,
+    pub(super) content: Option<FileBytes>,
+    /// Without one, an address is an offset in the file.
+    pub(super) layout: Option<Arc<ElfLayout>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct ModuleCode {
+    pub(super) module: ModuleId,
+    pub(super) sections: Vec<PlacedSection>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct PlacedSection {
+    /// Among the module's executable sections.
+    pub(super) number: u16,
+    pub(super) start: u64,
+    /// After relocation, so that a relocated instruction does not pass for a patched one.
+    pub(super) bytes: Vec<u8>,
+}
+
+/// Where a stretch of one page belongs.
+struct Target<'a> {
+    module: ModuleId,
+    ring: Ring,
+    section: u16,
+    /// What a row's offset is added to for its address.
+    base: u64,
+    /// Likewise for its index in `original`.
+    original_base: u64,
+    original: &'a [u8],
+    /// The offset at which the stretch ends.
+    end: u64,
+}
+
+impl Target<'_> {
+    fn without_file(module: ModuleId, ring: Ring, page: u64, end: u64) -> Self {
+        Self { module, ring, section: 0, base: page, original_base: 0, original: &[], end }
+    }
+
+    #[inline]
+    fn row(&self, row: &InstructionCount) -> Instruction {
+        let executed = row.bytes.as_slice();
+        let start = usize::try_from(self.original_base.wrapping_add(row.offset.into())).unwrap_or(usize::MAX);
+        // Byte by byte, since a call of `memcmp` costs more than the four that are usual.
+        let is_original = (self.original.get(start..).and_then(|rest| rest.get(..executed.len())))
+            .is_some_and(|original| original.iter().zip(executed).all(|(a, b)| a == b));
+        Instruction {
+            length: executed.len().to_le_bytes()[0],
+            count: row.count,
+            taken: row.taken,
+            bytes: (!is_original).then(|| ExecutedBytes::new(executed)),
+            ..self.faults(row.offset, row.faults)
+        }
+    }
+
+    #[inline]
+    fn faults(&self, offset: u16, faults: u64) -> Instruction {
+        let address = self.base.wrapping_add(offset.into());
+        Instruction { section: self.section, address, length: 0, count: 0, taken: None, faults, bytes: None }
+    }
+}
+
+impl Code {
+    pub(super) fn new(kernel: FileBytes, kernel_layout: ElfLayout) -> Self {
+        Self { kernel, kernel_layout, files: FxHashMap::default(), kernel_modules: FxHashMap::default() }
+    }
+
+    /// The kernel's image from a link-time address on.
+    pub(super) fn kernel_bytes(&self, address: u64) -> &[u8] {
+        self.kernel_layout.bytes_at(&self.kernel, address).unwrap_or_default()
+    }
+
+    pub(super) fn write(&self, table: &mut TableWriter, counts: &Harvest, mut faults: FetchFaults) {
+        counts.for_each_page(|label, rows| {
+            let mut with_faults = Vec::new();
+            let mut merge = |&(_, offset): &(CodeLabel, u16), count: &mut u64| {
+                let Ok(found) = rows.binary_search_by_key(&offset, |row| row.offset) else { return false };
+                if with_faults.is_empty() {
+                    with_faults.extend_from_slice(rows);
+                }
+                with_faults[found].faults += *count;
+                true
+            };
+            faults.extract_if((label, 0)..=(label, u16::MAX), &mut merge).for_each(drop);
+            let mut rest = if with_faults.is_empty() { rows } else { &with_faults };
+            while let Some(first) = rest.first() {
+                let target = self.target(Place::of(label), first.offset);
+                let stretch;
+                (stretch, rest) =
+                    rest.split_at(rest.partition_point(|row| u64::from(row.offset) < target.end));
+                table.add(target.module, target.ring, stretch.iter().map(|row| target.row(row)));
+            }
+        });
+        for ((label, offset), count) in faults {
+            let target = self.target(Place::of(label), offset);
+            table.add(target.module, target.ring, [target.faults(offset, count)]);
+        }
+    }
+
+    /// The stretch always includes `offset`.
+    fn target(&self, page: Place, offset: u16) -> Target<'_> {
+        let Place { source, position } = page;
+        let whole_page = |module, ring| Target::without_file(module, ring, position, u64::MAX);
+        if source == SourceId::KERNEL {
+            Target { original: self.kernel_bytes(position), ..whole_page(KERNEL, Ring::Kernel) }
+        } else if let Some(file) = self.files.get(&source) {
+            Target {
+                base: file
+                    .layout
+                    .as_ref()
+                    .and_then(|elf| elf.address_of_offset(position))
+                    .unwrap_or(position),
+                original_base: position,
+                original: file.content.as_deref().unwrap_or_default(),
+                ..whole_page(file.module, Ring::User)
+            }
+        } else if let Some(code) = self.kernel_modules.get(&source) {
+            let offset = u64::from(offset);
+            let found = code.sections.iter().find_map(|section| {
+                let base = position.wrapping_sub(section.start);
+                let rest = (section.bytes.len() as u64).checked_sub(base.wrapping_add(offset))?;
+                (rest > 0).then(|| Target {
+                    section: section.number,
+                    base,
+                    original_base: base,
+                    original: &section.bytes,
+                    end: offset + rest,
+                    ..whole_page(code.module, Ring::Kernel)
+                })
+            });
+            found.unwrap_or(Target::without_file(KERNEL_ANON, Ring::Kernel, position, offset + 1))
+        } else if source == SourceId::KERNEL_ANON {
+            whole_page(KERNEL_ANON, Ring::Kernel)
+        } else {
+            whole_page(ANON, Ring::User)
+        }
+    }
+}

@@ -1,0 +1,331 @@
+//! Address spaces, their threads, and the choice of the table that counts.
+//!
+//! A table belongs to an address space and a context, and is chosen by the running task, never by CR3.
+//! The context is part of each thread's state, because a thread can be switched out on its way back
+//! from an interrupt. When an address space loses its last thread it goes to the recorder, and nothing
+//! of it stays here.
+
+use std::mem;
+
+use coverage_db::{AddressSpace, Context, PhaseId, SpaceId, SpaceKind, TableKey};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use tracer::{Harvest, Machine, TableId, VirtualAddress};
+
+use super::label::{Place, SourceId};
+use super::recorder::Recorder;
+use super::rows::FetchFaults;
+use super::structures::Task;
+
+const CONTEXTS: [Context; 2] = [Context::Task, Context::Interrupt];
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Spaces {
+    live: FxHashMap<SpaceId, Space>,
+    created: u32,
+    /// How many address spaces have had each CR3.
+    generations: FxHashMap<u64, u32>,
+    phase: PhaseId,
+    current: Thread,
+    /// By the address of their `task_struct`.
+    waiting: FxHashMap<u64, Thread>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Space {
+    description: AddressSpace,
+    threads: u32,
+    /// Those that have not begun to exit.
+    running: u32,
+    /// By context. A table is made when it is first needed.
+    #[serde(skip)]
+    tables: [Option<TableId>; 2],
+    #[serde(skip)]
+    faults: [FetchFaults; 2],
+    #[serde(skip)]
+    files: SeenFiles,
+}
+
+/// The open files that an address space has run code from, with what they turned out to be.
+pub(super) type SeenFiles = FxHashMap<u64, SourceId>;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Thread {
+    /// 0 for the boot's idle task, until it is first switched out.
+    task: u64,
+    space: SpaceId,
+    /// In an interrupt or softirq: the stack pointer with which the task's own work goes on.
+    resumes_at: Option<u64>,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+enum Stage {
+    Running,
+    Executing,
+    Exiting,
+    Dead,
+}
+
+impl Thread {
+    fn new(task: u64, space: SpaceId) -> Self {
+        Self { task, space, resumes_at: None, stage: Stage::Running }
+    }
+
+    /// An index into [`CONTEXTS`].
+    fn context(&self) -> usize {
+        usize::from(self.resumes_at.is_some())
+    }
+}
+
+impl Spaces {
+    /// `first` describes what runs at power-on, in the table that is selected.
+    pub(super) fn new(machine: &Machine, task: u64, first: AddressSpace) -> Self {
+        let mut spaces = Self {
+            live: FxHashMap::default(),
+            created: 0,
+            generations: FxHashMap::default(),
+            phase: PhaseId(0),
+            current: Thread::new(task, SpaceId(0)),
+            waiting: FxHashMap::default(),
+        };
+        spaces.create(first);
+        spaces.adopt_table(machine);
+        spaces
+    }
+
+    /// Makes the selected table the current thread's. No other table may be in use.
+    pub(super) fn adopt_table(&mut self, machine: &Machine) {
+        let context = self.current.context();
+        self.space().tables[context] = Some(machine.table());
+    }
+
+    pub(super) fn current_task(&self) -> u64 {
+        self.current.task
+    }
+
+    pub(super) fn knows(&self, task: u64) -> bool {
+        self.waiting.contains_key(&task)
+    }
+
+    pub(super) fn seen_files(&mut self) -> &mut SeenFiles {
+        &mut self.space().files
+    }
+
+    fn space(&mut self) -> &mut Space {
+        self.live.get_mut(&self.current.space).expect("a space lives as long as its threads")
+    }
+
+    fn create(&mut self, mut description: AddressSpace) -> SpaceId {
+        if let Some(cr3) = description.cr3 {
+            let generation = self.generations.entry(cr3).or_default();
+            description.generation = mem::replace(generation, *generation + 1);
+        }
+        let id = SpaceId(self.created);
+        self.created += 1;
+        let (tables, faults, files) = Default::default();
+        self.live.insert(id, Space { description, threads: 1, running: 1, tables, faults, files });
+        id
+    }
+
+    fn select(&mut self, machine: &mut Machine) {
+        let context = self.current.context();
+        let table = *self.space().tables[context].get_or_insert_with(|| machine.new_table());
+        machine.select_table(table);
+    }
+
+    /// A task with an address space of its own.
+    pub(super) fn add(&mut self, task: u64, description: AddressSpace) {
+        let space = self.create(description);
+        self.waiting.insert(task, Thread::new(task, space));
+    }
+
+    /// The current thread has made `task`, unless `details` could not be read.
+    pub(super) fn fork(&mut self, task: u64, details: Option<Task>) {
+        let Some(details) = details else {
+            let command = "unknown".to_owned();
+            return self.add(task, AddressSpace { kind: SpaceKind::Raw, command, ..AddressSpace::default() });
+        };
+        let space = self.space();
+        if !details.is_leader {
+            space.threads += 1;
+            space.running += 1;
+            self.waiting.insert(task, Thread::new(task, self.current.space));
+        } else {
+            let arguments = details.cr3.map(|_| space.description.arguments.clone()).unwrap_or_default();
+            self.add(task, describe(details, arguments));
+        }
+    }
+
+    /// `next` must be [known](Self::knows).
+    pub(super) fn switch(
+        &mut self,
+        machine: &mut Machine,
+        recorder: &mut Recorder,
+        previous: u64,
+        next: u64,
+    ) {
+        let Some(next) = self.waiting.remove(&next) else { return };
+        let previous = Thread { task: previous, ..mem::replace(&mut self.current, next) };
+        self.select(machine);
+        if previous.stage == Stage::Dead {
+            self.remove_thread(machine, recorder, previous.space);
+        } else {
+            self.waiting.insert(previous.task, previous);
+        }
+    }
+
+    pub(super) fn rename(&mut self, command: Option<String>) {
+        if let Some(command) = command {
+            self.space().description.command = command;
+        }
+    }
+
+    pub(super) fn begin_exec(&mut self) {
+        if self.current.stage == Stage::Running {
+            self.current.stage = Stage::Executing;
+        }
+    }
+
+    pub(super) fn exec(
+        &mut self,
+        machine: &mut Machine,
+        recorder: &mut Recorder,
+        details: Option<Task>,
+        arguments: Vec<String>,
+    ) {
+        if self.current.stage != Stage::Executing {
+            return;
+        }
+        let old = self.space();
+        old.running -= 1;
+        // The parent stays the process that forked it, even if that has exited since.
+        let AddressSpace { pid, parent, .. } = old.description;
+        let description = details.map(|details| describe(details, arguments)).unwrap_or_default();
+        let space = self.create(AddressSpace { pid, parent, ..description });
+        let old = self.current.space;
+        self.current = Thread::new(self.current.task, space);
+        self.select(machine);
+        self.remove_thread(machine, recorder, old);
+    }
+
+    /// `status` is as `wait` gives it, and counts if this is the last thread.
+    pub(super) fn exit(&mut self, status: u32) {
+        if matches!(self.current.stage, Stage::Running | Stage::Executing) {
+            self.current.stage = Stage::Exiting;
+            let space = self.space();
+            space.running -= 1;
+            if space.running == 0 {
+                let [signal, code, ..] = status.to_le_bytes();
+                let status = if signal & 0x7f == 0 { code } else { 128 | signal };
+                space.description.exit_status = Some(status.into());
+            }
+        }
+    }
+
+    pub(super) fn die(&mut self) {
+        self.current.stage = Stage::Dead;
+    }
+
+    pub(super) fn is_in_interrupt(&self) -> bool {
+        self.current.resumes_at.is_some()
+    }
+
+    pub(super) fn enter_interrupt(&mut self, machine: &mut Machine, resumes_at: u64) {
+        self.current.resumes_at = Some(resumes_at);
+        self.select(machine);
+    }
+
+    /// Leaves the interrupt context if `stack` is where the task's own work goes on.
+    pub(super) fn resume_at(&mut self, machine: &mut Machine, stack: u64) {
+        if self.current.resumes_at == Some(stack) {
+            self.resume(machine);
+        }
+    }
+
+    pub(super) fn resume(&mut self, machine: &mut Machine) {
+        if self.current.resumes_at.take().is_some() {
+            self.select(machine);
+        }
+    }
+
+    pub(super) fn count_fetch_fault(&mut self, place: Place) {
+        let context = self.current.context();
+        let offset = u16::try_from(VirtualAddress(place.position).page_offset()).expect("pages are small");
+        *self.space().faults[context].entry((place.label(), offset)).or_default() += 1;
+    }
+
+    fn remove_thread(&mut self, machine: &mut Machine, recorder: &mut Recorder, id: SpaceId) {
+        let space = self.live.get_mut(&id).expect("a space lives as long as its threads");
+        space.threads -= 1;
+        if space.threads == 0 {
+            space.record(recorder, id, self.phase, |table| machine.finish_table(table));
+            self.live.remove(&id);
+        }
+    }
+
+    /// Reads the names again, which kernel threads and some programs change as they run.
+    pub(super) fn refresh_names(&mut self, command_of: impl Fn(u64) -> Option<String>) {
+        let threads = self.waiting.values().chain([&self.current]);
+        for thread in threads.filter(|thread| thread.stage == Stage::Running) {
+            if let (Some(space), Some(command)) = (self.live.get_mut(&thread.space), command_of(thread.task))
+            {
+                space.description.command = command;
+            }
+        }
+    }
+
+    /// Hands all counts so far to the recorder.
+    pub(super) fn record_all(&mut self, machine: &mut Machine, recorder: &mut Recorder) {
+        let mut spaces: Vec<_> = self.live.iter_mut().collect();
+        spaces.sort_by_key(|&(&id, _)| id);
+        for (&id, space) in spaces {
+            space.record(recorder, id, self.phase, |table| machine.harvest(table));
+        }
+    }
+
+    /// All counts must have been [recorded](Self::record_all).
+    pub(super) fn next_phase(&mut self) -> PhaseId {
+        self.phase.0 += 1;
+        self.phase
+    }
+}
+
+impl Space {
+    fn record(
+        &mut self,
+        recorder: &mut Recorder,
+        space: SpaceId,
+        phase: PhaseId,
+        mut take: impl FnMut(TableId) -> Harvest,
+    ) {
+        let counts = self.tables.map(|table| table.map(&mut take));
+        let (faults, description) = (mem::take(&mut self.faults), self.description.clone());
+        recorder.send(move |store| {
+            for ((context, counts), faults) in CONTEXTS.into_iter().zip(counts).zip(faults) {
+                if let Some(counts) = counts {
+                    store.put_table(TableKey { space, phase, context }, &counts, faults)?;
+                }
+            }
+            store.put_space(space, &description)
+        });
+    }
+}
+
+fn describe(task: Task, arguments: Vec<String>) -> AddressSpace {
+    let kind = match task {
+        Task { cr3: Some(_), .. } => SpaceKind::Process,
+        Task { pid: 0, .. } => SpaceKind::Idle,
+        _ => SpaceKind::KernelThread,
+    };
+    let Task { pid, parent, command, cr3, .. } = task;
+    AddressSpace {
+        kind,
+        pid: Some(pid),
+        parent: Some(parent),
+        command,
+        arguments,
+        cr3,
+        ..AddressSpace::default()
+    }
+}
