@@ -166,9 +166,18 @@ fn segment(header: &elf::ProgramHeader64<LittleEndian>, file_size: usize) -> Res
     Ok(Segment { memory, file })
 }
 
+/// Whether the file can be read, and has a bzImage's header.
+pub(crate) fn is_bzimage(path: &Path) -> bool {
+    FileBytes::map(path).is_ok_and(|file| has_header(&file) && !file.starts_with(&elf::ELFMAG))
+}
+
+fn has_header(file: &[u8]) -> bool {
+    file.get(HEADER..HEADER + HEADER_MAGIC.len()) == Some(HEADER_MAGIC)
+}
+
 /// The ELF file in a bzImage.
 fn unpack(file: &[u8]) -> Result<Vec<u8>, Flaw> {
-    if file.get(HEADER..HEADER + 4) != Some(HEADER_MAGIC) {
+    if !has_header(file) {
         return Err(Flaw::NotAKernel("it has neither a bzImage's header nor an ELF file's"));
     }
     let cut_short = || damaged("it is cut short");

@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use tracer::{Gpr, Machine, OutsideRam, PAGE_SIZE, PhysicalAddress, Ram};
 
 pub use self::image::KernelImage;
-pub(crate) use self::image::release_in;
+pub(crate) use self::image::{is_bzimage, release_in};
 
 #[derive(Debug, thiserror::Error)]
 pub enum BootError {

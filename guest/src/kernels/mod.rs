@@ -1,13 +1,36 @@
 //! Finding a kernel, its modules, its debug info and its sources.
-#![expect(unused_variables, reason = "interface only")]
+//!
+//! A kernel is a file, and the rest is looked for around it. A package is first fetched and unpacked
+//! into the cache, where it is such a file too. Whatever is slow to derive from those files is kept
+//! in the cache as well, so a second launch only maps what the first one made.
+
+mod apt;
+mod archive;
+mod debug;
+mod debug_package;
+mod error;
+mod module_index;
+mod modules;
+mod packages;
+mod source_paths;
+mod store;
+mod surroundings;
+mod trie;
+mod xz;
 
 use std::ffi::OsString;
+use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
-use crate::boot::KernelImage;
-
-#[derive(Debug, thiserror::Error)]
-pub enum KernelError {}
+pub use self::debug::{DebugInfo, DebugRequest};
+use self::error::At;
+pub use self::error::KernelError;
+pub use self::modules::ModuleFile;
+use self::modules::Modules;
+pub use self::packages::KnownKernel;
+use self::store::{Area, Stamp};
+use crate::boot::{BootError, KernelImage};
 
 /// How far a slow step has come. A new `step` ends the one before.
 #[derive(Debug, Clone, Copy)]
@@ -18,85 +41,148 @@ pub struct Progress<'a> {
     pub bytes: Option<(u64, u64)>,
 }
 
+type Report<'a> = &'a mut dyn FnMut(Progress);
+type Result<T, E = KernelError> = std::result::Result<T, E>;
+
+/// The number changes with the layout or meaning of anything beneath it.
+const FOLDER: &str = "kernels-1";
+const UNPACKED_IMAGE: &str = "vmlinux";
+
 /// `$XDG_CACHE_HOME/ringcov`. Several processes may use it at once.
-pub struct Cache {}
+pub struct Cache {
+    directory: PathBuf,
+    offline: bool,
+    /// Set once this process has refreshed apt's lists, to what went wrong if anything did.
+    apt_update: OnceLock<Option<String>>,
+}
 
 impl Cache {
     /// If `offline`, whatever would need a download is an error.
-    pub fn open(offline: bool) -> Result<Self, KernelError> {
-        unimplemented!()
+    pub fn open(offline: bool) -> Result<Self> {
+        let caches = std::env::var_os("XDG_CACHE_HOME")
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute())
+            .or_else(|| Some(std::env::home_dir().filter(|home| home.is_absolute())?.join(".cache")))
+            .ok_or(KernelError::NoCache)?;
+        Ok(Self { directory: caches.join("ringcov"), offline, apt_update: OnceLock::new() })
     }
+
     pub fn directory(&self) -> &Path {
-        unimplemented!()
+        &self.directory
     }
+
     /// The kernel that `--kernel` (a file or a package's name) and `--kernel-modules` mean.
-    pub fn kernel(
-        &self,
-        choice: Option<&Path>,
-        modules: Option<&Path>,
-        progress: &mut dyn FnMut(Progress),
-    ) -> Result<Kernel, KernelError> {
-        unimplemented!()
+    pub fn kernel(&self, choice: Option<&Path>, modules: Option<&Path>, progress: Report) -> Result<Kernel> {
+        let path = self.locate(choice, false, progress)?;
+        let (image, _) = self.unpacked(&path, progress)?;
+        let place = match modules {
+            Some(directory) => Some(surroundings::modules_in(directory, image.release())?),
+            None => surroundings::modules_around(&path, image.release()),
+        };
+        let modules = place.map(|place| Modules::open(self, place, progress)).transpose()?;
+        Ok(Kernel { path, image, modules })
     }
-    /// Finds or fetches what a report needs. What cannot be had is explained in `warnings`.
-    pub fn debug_info(&self, request: &DebugRequest, progress: &mut dyn FnMut(Progress)) -> DebugInfo {
-        unimplemented!()
+
+    /// From now on, the package that `choice` names means its newest version.
+    pub fn update(&self, choice: Option<&Path>, progress: Report) -> Result<()> {
+        self.locate(choice, true, progress).map(drop)
+    }
+
+    fn locate(&self, choice: Option<&Path>, update: bool, progress: Report) -> Result<PathBuf> {
+        let path = match choice {
+            None => self.default_image(update, progress)?,
+            Some(file) => match file.to_str().filter(|name| packages::is_name(name) && !file.is_file()) {
+                Some(name) => self.package_image(name, update, progress)?,
+                None => file.to_owned(),
+            },
+        };
+        Ok(path.canonicalize().map_err(|source| BootError::Read { path, source })?)
+    }
+
+    /// The image, and the ELF file that it is read from.
+    fn unpacked(&self, path: &Path, progress: Report) -> Result<(KernelImage, PathBuf)> {
+        if !crate::boot::is_bzimage(path) {
+            return Ok((KernelImage::read(path)?, path.to_owned()));
+        }
+        let (images, name) = (self.area("images"), Stamp::of([path]).to_string());
+        let mut read = || -> Result<_> {
+            let entry = images.derived(&name, progress, |folder, progress| {
+                progress(Progress { step: "Unpacking the kernel", bytes: None });
+                let file = folder.join(UNPACKED_IMAGE);
+                fs::write(&file, KernelImage::read(path)?.elf()).in_cache(&file)
+            })?;
+            let file = entry.join(UNPACKED_IMAGE);
+            Ok(KernelImage::read(&file).map(|image| (image, file)))
+        };
+        if let Ok(found) = read()? {
+            return Ok(found);
+        }
+        images.discard(&name)?;
+        Ok(read()??)
+    }
+
+    fn area(&self, name: &str) -> Area {
+        Area::new(self.directory.join(FOLDER).join(name))
     }
 }
 
-pub struct Kernel {}
+pub struct Kernel {
+    path: PathBuf,
+    image: KernelImage,
+    modules: Option<Modules>,
+}
+
+/// The drivers that reach the host's files: the module, its configuration option, and the name
+/// under which it registers.
+const BOOT_DRIVERS: [(&str, &str, &[u8]); 2] =
+    [("virtio_pci", "CONFIG_VIRTIO_PCI", b"virtio-pci\0"), ("virtiofs", "CONFIG_VIRTIO_FS", b"virtiofs\0")];
 
 impl Kernel {
     /// The image's absolute path.
     pub fn path(&self) -> &Path {
-        unimplemented!()
+        &self.path
     }
+
     pub fn image(&self) -> &KernelImage {
-        unimplemented!()
+        &self.image
     }
+
     /// The modules for virtio-pci and virtio-fs that are not built in, in the order to load them.
-    pub fn boot_modules(&self) -> Result<Vec<ModuleFile>, KernelError> {
-        unimplemented!()
+    pub fn boot_modules(&self) -> Result<Vec<ModuleFile>> {
+        let read = |path: &PathBuf| ModuleFile::read(path)?.built_for(self.image.release());
+        self.boot_module_paths()?.iter().map(read).collect()
     }
+
+    /// The files that [`Self::boot_modules`] reads.
+    pub fn boot_module_paths(&self) -> Result<Vec<PathBuf>> {
+        let mut paths = Vec::new();
+        for (module, option, driver) in BOOT_DRIVERS {
+            let needed = self.modules.as_ref().map(|modules| modules.load_order(module)).unwrap_or_default();
+            let is_built_in = || {
+                self.modules.as_ref().is_some_and(|modules| modules.is_built_in(module))
+                    || memchr::memmem::find(self.image.elf(), driver).is_some()
+            };
+            if needed.is_empty() && !is_built_in() {
+                return Err(KernelError::NoDriver { kernel: self.path.clone(), module, option });
+            }
+            for path in needed {
+                if !paths.contains(&path) {
+                    paths.push(path);
+                }
+            }
+        }
+        Ok(paths)
+    }
+
     /// The module that the kernel calls `name`.
-    pub fn module(&self, name: &str) -> Result<Option<ModuleFile>, KernelError> {
-        unimplemented!()
+    pub fn module(&self, name: &str) -> Result<Option<ModuleFile>> {
+        let path = self.modules.as_ref().and_then(|modules| modules.load_order(name).pop());
+        path.map(|path| ModuleFile::read(&path)).transpose()
     }
+
     /// The entries of the guest's `/lib/modules/RELEASE`, each with the host's file or directory
     /// that it shows. Empty for a kernel without modules.
     pub fn module_tree(&self) -> Vec<(OsString, PathBuf)> {
-        unimplemented!()
+        self.modules.as_ref().map(Modules::tree).unwrap_or_default()
     }
-}
-
-pub struct ModuleFile {
-    /// As the kernel spells it, such as `virtio_pci`.
-    pub name: String,
-    pub path: PathBuf,
-    /// The `.ko` file, decompressed.
-    pub bytes: Vec<u8>,
-}
-
-/// What a run stored about its kernel, and what a report wants of it.
-pub struct DebugRequest<'a> {
-    /// [`Kernel::path`]. The file may be gone.
-    pub path: &'a Path,
-    /// [`KernelImage::banner`].
-    pub banner: &'a str,
-    pub build_id: &'a [u8],
-    /// The names of the kernel modules in the report.
-    pub modules: &'a [&'a str],
-    /// Whether the report reads source files.
-    pub sources: bool,
-}
-
-#[derive(Debug, Default)]
-pub struct DebugInfo {
-    /// ELF files with DWARF: vmlinux, the modules asked for and the vDSOs. Match them by build id.
-    pub files: Vec<PathBuf>,
-    /// The root of the kernel's sources.
-    pub source_dir: Option<PathBuf>,
-    /// Leading components of source paths in the DWARF, each with the directory that it stands for.
-    pub path_maps: Vec<(PathBuf, PathBuf)>,
-    pub warnings: Vec<String>,
 }
