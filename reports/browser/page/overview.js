@@ -1,0 +1,100 @@
+// The first page, and the page of a folder.
+
+/** @param {string} title @param {string} figure @param {Child} picture @param {Child} caption */
+function card(title, figure, picture, caption) {
+  return h('div', 'card', h('h2', '', title), h('p', 'big', figure), picture, h('p', 'caption', caption));
+}
+
+/** @param {Totals} totals */
+function coverageCards(totals) {
+  return ['Lines', 'Functions', 'Branches'].map((title, at) => {
+    const [hit, all] = totals.slice(2 * at);
+    if (all === 0) return card(title, '–', bar([], 1), 'none are known');
+    return card(title, percent(hit, all), bar([['ran', hit]], all), [h('b', '', grouped(hit)), ` of ${grouped(all)}`]);
+  });
+}
+
+/** @param {Work} [work] Adds each kind's share of it. */
+function workLegend(work) {
+  const kinds = /** @type {const} */ (['user', 'kernel', 'interrupt']).filter((kind) => !work || work[kind] > 0);
+  return kinds.map((kind) =>
+    h('span', 'key', h('span', `swatch ${kind}`), work && [h('b', '', percent(work[kind], allWork(work))), ' '], kind));
+}
+
+function runHeading() {
+  const [first] = index.runs;
+  const kernels = [...new Set(index.runs.map((run) => `Linux ${run.kernel}`))];
+  const isOneCommand = index.runs.every((run) => run.command === first.command);
+  const facts = index.runs.length === 1
+    ? [`Run ${first.number}${first.name ? `: ${first.name}` : ''}`, `Exit status ${first.status}`]
+    : [`Runs ${index.runs.slice(0, 12).map((run) => run.number).join(', ')}${index.runs.length > 12 ? '…' : ''}`];
+  return h('header', 'heading',
+    isOneCommand
+      ? h('h1', { class: 'command', title: first.command }, first.command)
+      : h('h1', '', counted(index.runs.length, 'run')),
+    h('p', '',
+      [...facts, ...kernels].map((fact) => h('span', 'chip', fact)),
+      index.selection.map((option) => h('span', 'chip code', option))));
+}
+
+/** @param {TreeNode} folder @param {number} [limit] */
+function folderTable(folder, limit) {
+  /** @type {Column<TreeNode>[]} */
+  const columns = [
+    {
+      title: 'Name',
+      kind: 'name',
+      key: (node) => (node.file === null ? '0' : '1') + node.name,
+      cell: (node) => h('a', { class: node.file === null ? 'folder' : 'file', href: sourceLink(node.path) }, node.name),
+    },
+    countColumn('Lines run', (node) => node.totals[0]),
+    ...coverageColumns((/** @type {TreeNode} */ node) => node.totals),
+  ];
+  return table(folder.children, columns, { sortBy: 1, limit, filter: limit ? undefined : 'Filter by name' });
+}
+
+function hottestTable() {
+  /** @type {Column<[number, FunctionRow]>[]} */
+  const columns = [
+    {
+      title: 'Function',
+      kind: 'name',
+      key: ([, row]) => row[0],
+      cell: ([module, row]) => [functionLink(row, `#modules/${module}`), h('small', '', index.modules[module].name)],
+    },
+    countColumn('Calls', ([, row]) => row[1]),
+    instructionsColumn(([, row]) => row[2], allWork(index)),
+  ];
+  return table(index.hottest, columns, { sortBy: 2 });
+}
+
+/** @returns {View} */
+function overviewView() {
+  const top = treeTop();
+  const work = allWork(index);
+  /** @param {string} href @param {string} text */
+  const link = (href, text) => h('a', { href }, text);
+  const node = h('div', 'page',
+    runHeading(),
+    index.warnings.slice(0, 10).map((warning) => h('p', 'notice', warning)),
+    h('div', 'cards',
+      card('Instructions', grouped(work), workBar(index, work), workLegend(index)),
+      coverageCards(top.totals)),
+    treemapPanel(top),
+    panel('Modules', link('#modules', counted(index.modules.length, 'module')), modulesTable(10)),
+    top.children.length > 0 &&
+      panel('Source', link(sourceLink(top.path), counted(index.files.length, 'file')), folderTable(top, 12)),
+    h('div', 'pair',
+      index.hottest.length > 0 && panel('Busiest functions', null, hottestTable()),
+      panel('Busiest processes', link('#processes', counted(index.processes, 'process', 'processes')), busiestTable())));
+  return { title: index.runs.length === 1 ? index.runs[0].command : 'Overview', tab: 'overview', node };
+}
+
+/** @param {TreeNode} folder @returns {View} */
+function folderView(folder) {
+  const content = folder.children.length === 0
+    ? h('p', 'notice', ['No module has debug info, so there is no source to show. See ', h('a', { href: '#modules' }, 'the modules'), '.'])
+    : [h('div', 'cards', coverageCards(folder.totals)), treemapPanel(folder), h('section', 'panel', folderTable(folder))];
+  const node = h('div', 'page', h('header', 'heading', breadcrumbs(folder)), content);
+  return { title: folder.name, tab: 'source', node, keys: upKey(folder) };
+}
