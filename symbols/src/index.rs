@@ -3,7 +3,12 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use crate::{ElfLayout, Extent, FileBytes, ModuleFile, SearchOptions};
+use rayon::prelude::*;
+
+use crate::names::NamePattern;
+use crate::ranges::{Owners, RangeSet};
+use crate::table::Symbol;
+use crate::{ElfLayout, FileBytes, Unit};
 
 /// An index into [`Symbols::files`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,6 +26,8 @@ pub struct SourcePath {
     /// Normalised and mapped; absolute if the file was found.
     pub path: PathBuf,
     pub exists: bool,
+    /// Whether the path comes from a distribution or a toolchain rather than from the user's own build.
+    pub is_packaged: bool,
 }
 
 /// A function that has code of its own, from the debug info or else from a symbol table.
@@ -32,6 +39,8 @@ pub struct Function {
     pub entry: u64,
     /// With its `.cold` parts.
     pub ranges: Vec<Range<u64>>,
+    /// See [`FunctionCopy::is_continuation`](crate::FunctionCopy::is_continuation).
+    pub is_continuation: bool,
 }
 
 /// Instructions in a row that the line table gives to one line.
@@ -42,39 +51,46 @@ pub struct Span {
     pub line: SourceLine,
 }
 
+impl Span {
+    pub fn end(&self) -> u64 {
+        self.address + u64::from(self.length)
+    }
+}
+
 pub struct Symbols {
     pub name: String,
+    /// By path.
     pub files: Vec<SourcePath>,
-    /// By entry address. Folded functions and aliases share one.
+    /// By entry address. Folded functions share one.
     pub functions: Vec<Function>,
+    pub units: Vec<Unit>,
     /// Debug info that was refused or could be read only in part; each names its file.
     pub warnings: Vec<String>,
     /// For a file without debug info, one line on how to get it.
     pub advice: Option<String>,
     pub layout: ElfLayout,
-    image: Option<FileBytes>,
+    pub(crate) image: Option<FileBytes>,
+    pub(crate) spans: Vec<Span>,
+    pub(crate) owners: Owners,
+    pub(crate) aliases: Vec<Symbol>,
 }
 
 impl Symbols {
-    /// Finds and reads what there is: debug info, else a symbol table, else nothing.
-    pub fn load(_module: &ModuleFile, _options: &SearchOptions, _extent: Extent) -> Self {
-        unimplemented!()
-    }
-
     /// The index in `functions` of the one function that an instruction belongs to. Inlined code
     /// belongs to the function that it lies in.
-    pub fn function_at(&self, _address: u64) -> Option<usize> {
-        unimplemented!()
+    pub fn function_at(&self, address: u64) -> Option<usize> {
+        self.owners.at(address)
     }
 
     /// The one line that an instruction belongs to: that which `addr2line` gives.
-    pub fn line_at(&self, _address: u64) -> Option<SourceLine> {
-        unimplemented!()
+    pub fn line_at(&self, address: u64) -> Option<SourceLine> {
+        let span = self.spans.get(self.spans.partition_point(|span| span.end() <= address))?;
+        (span.address <= address).then_some(span.line)
     }
 
     /// All code that has a line, by address, without overlaps.
     pub fn spans(&self) -> &[Span] {
-        unimplemented!()
+        &self.spans
     }
 
     /// The file's bytes from `address` to the end of its segment or section.
@@ -85,7 +101,22 @@ impl Symbols {
     /// The code of the functions that go by `name`, with their inlined copies; sorted and disjoint.
     /// Accepts any alias, the mangled name, and the demangled one with or without its scope,
     /// template arguments and parameters.
-    pub fn ranges_of(&self, _name: &str) -> Vec<Range<u64>> {
-        unimplemented!()
+    pub fn ranges_of(&self, name: &str) -> Vec<Range<u64>> {
+        let pattern = NamePattern::new(name);
+        let aliases = self.aliases.iter().filter(|symbol| pattern.matches(&symbol.name));
+        let aliased = aliases.filter_map(|symbol| {
+            let function = &self.functions[self.function_at(symbol.address)?];
+            // A label inside a function is no name for all of it.
+            function.ranges.iter().any(|range| range.start == symbol.address).then_some(function)
+        });
+        let named = self.functions.iter().filter(|function| pattern.matches(&function.name));
+        let own_code = named.chain(aliased).flat_map(|function| function.ranges.iter().cloned());
+
+        let inlined = self.units.par_iter().flat_map_iter(|unit| {
+            let matches: Vec<_> =
+                unit.functions.iter().map(|function| pattern.matches(&function.name)).collect();
+            unit.copies.iter().filter(move |copy| matches[copy.function]).flat_map(|copy| unit.code_of(copy))
+        });
+        own_code.chain(inlined.collect::<Vec<_>>()).collect::<RangeSet>().into_vec()
     }
 }

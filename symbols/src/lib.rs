@@ -5,11 +5,19 @@
 
 mod btf;
 mod bytes;
+mod dwarf;
 mod elf;
+mod elf_file;
 mod index;
 mod kallsyms;
+mod load;
 mod names;
 mod options;
+mod ranges;
+mod search;
+mod sources;
+mod table;
+mod unit;
 
 pub use btf::Btf;
 pub use bytes::FileBytes;
@@ -18,3 +26,4 @@ pub use index::{FileId, Function, SourceLine, SourcePath, Span, Symbols};
 pub use kallsyms::{Kallsyms, KernelSymbol};
 pub use names::demangle;
 pub use options::{Extent, ModuleFile, SearchOptions};
+pub use unit::{FunctionCopy, SourceFunction, Statement, Unit};

@@ -23,7 +23,7 @@ pub struct SearchOptions {
     /// Files known to hold the kernel's debug info, or that of its modules. Each serves the module
     /// whose build id it has.
     pub kernel_debug_files: Vec<PathBuf>,
-    /// Where the kernel's own source paths lead. Applies to what is read from `kernel_debug_files`,
+    /// Where the kernel's own source paths lead. Applies to the kernel, its modules and the vDSO,
     /// where none of `path_maps` does.
     pub kernel_path_maps: Vec<(PathBuf, PathBuf)>,
     /// Searched for source files that are not where the debug info says.

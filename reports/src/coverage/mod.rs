@@ -4,10 +4,16 @@
 //! [`Coverage::merge`] adds modules up by source file. [`by_function`] and [`by_line`] instead give each
 //! executed instruction to exactly one row, for profiles.
 
-use std::ops::Range;
+mod branches;
+mod counts;
+mod join;
+mod merge;
+mod profile;
+mod tally;
+
 use std::path::PathBuf;
 
-use symbols::{SourceLine, Symbols};
+pub use profile::{FunctionProfile, LineProfile, by_function, by_line};
 
 /// What ran at one address, summed over the selection. Slices of these are sorted by address. An
 /// address whose code was rewritten may have several.
@@ -75,46 +81,4 @@ pub struct BranchCoverage {
 pub struct ModuleCoverage {
     /// By path. Empty without debug info.
     pub files: Vec<FileCoverage>,
-}
-
-impl ModuleCoverage {
-    /// `symbols` are of [`symbols::Extent::Whole`]. With `within`, which is sorted and disjoint as
-    /// [`Symbols::ranges_of`] gives it, code elsewhere is left out.
-    pub fn join(_symbols: &Symbols, _executed: &[Executed], _within: Option<&[Range<u64>]>) -> Self {
-        unimplemented!()
-    }
-}
-
-impl Coverage {
-    pub fn merge(_modules: impl IntoIterator<Item = ModuleCoverage>) -> Self {
-        unimplemented!()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FunctionProfile {
-    /// An index into [`Symbols::functions`]; `None` for the one row of all code outside them.
-    pub function: Option<usize>,
-    /// Of its entry instruction; 0 in the row without a function.
-    pub count: u64,
-    pub instructions: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LineProfile {
-    /// `None` for the one row of all code without a line.
-    pub line: Option<SourceLine>,
-    pub count: u64,
-    /// 0 for a line whose statements name only instructions that belong to other lines.
-    pub instructions: u64,
-}
-
-/// The functions that ran, by address. Needs at least [`symbols::Extent::FunctionsAround`].
-pub fn by_function(_symbols: &Symbols, _executed: &[Executed]) -> Vec<FunctionProfile> {
-    unimplemented!()
-}
-
-/// The lines that ran, in order. Needs at least [`symbols::Extent::LinesAround`].
-pub fn by_line(_symbols: &Symbols, _executed: &[Executed]) -> Vec<LineProfile> {
-    unimplemented!()
 }
