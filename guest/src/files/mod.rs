@@ -66,6 +66,8 @@ pub struct FileView {
     shown_as_root: Owner,
     /// Host files with several names, by whether they are shared and what they were when first seen.
     hard_linked: FxHashMap<(bool, Stamp), NodeId>,
+    /// Whether the writable directories have been searched for the other names of such files.
+    has_searched_writable: bool,
     /// Writable directories that the guest has removed. Making one again makes it writable again.
     removed_writable: BTreeSet<PathBuf>,
 }

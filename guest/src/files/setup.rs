@@ -24,6 +24,7 @@ impl FileView {
             host: Host::new(&options.writable, &options.hidden)?,
             shown_as_root: if options.keep_owner { Owner::ROOT } else { host::caller() },
             hard_linked: FxHashMap::default(),
+            has_searched_writable: false,
             removed_writable: BTreeSet::new(),
         };
         let root = Path::new("/");

@@ -140,10 +140,14 @@ impl FileView {
 
     /// The content of a shared file that is about to lose its last name. One that cannot be read may
     /// be removed all the same.
-    pub(super) fn rescue(&self, id: NodeId) -> Result<Option<Content>> {
+    pub(super) fn rescue(&mut self, id: NodeId) -> Result<Option<Content>> {
         let node = self.tree.get(id)?;
-        let may_be_in_use = node.places.len() == 1 && node.references > 0;
-        Ok(if may_be_in_use { self.keep_content(id).ok().flatten() } else { None })
+        if !node.shared || node.kind() != Kind::File || node.references == 0 {
+            return Ok(None);
+        }
+        // It may have a name that the guest has not met yet.
+        let stays = node.metadata.links > 1 && self.has_names(id, 2)?;
+        Ok(if stays { None } else { self.keep_content(id).ok().flatten() })
     }
 
     pub(super) fn edit_shared_file(&mut self, id: NodeId, edit: &Edit, now: Time) -> Result<()> {
@@ -196,7 +200,7 @@ impl FileView {
             Body::Link(_) => self.host.find(&path)?.ok_or(Errno::NOENT)?.links,
             _ => return Ok(path),
         };
-        if self.find_names(id, links as usize)? {
+        if self.has_names(id, links)? {
             return Ok(path);
         }
         let copy = self.copy_to_host(id, &path, limit, now)?;
@@ -210,12 +214,16 @@ impl FileView {
         Ok(path)
     }
 
-    /// Searches the writable directories until a node has that many names. Returns whether it has.
-    fn find_names(&mut self, id: NodeId, links: usize) -> Result<bool> {
-        let all_found = |view: &Self| Ok(view.tree.get(id)?.places.len() >= links);
-        if all_found(self)? {
-            return Ok(true);
+    /// Whether a node has that many names in the writable directories. They are searched once at most.
+    fn has_names(&mut self, id: NodeId, links: u32) -> Result<bool> {
+        if self.tree.get(id)?.places.len() < links as usize && !self.has_searched_writable {
+            self.has_searched_writable = true;
+            self.import_writable()?;
         }
+        Ok(self.tree.get(id)?.places.len() >= links as usize)
+    }
+
+    fn import_writable(&mut self) -> Result<()> {
         let roots = self.tree.nodes().filter(|(_, node)| node.is_writable_root());
         let mut pending: VecDeque<_> = roots.map(|(root, _)| root).collect();
         pending.make_contiguous().sort_unstable();
@@ -223,9 +231,6 @@ impl FileView {
         while let Some(directory) = pending.pop_front().filter(|_| searched < MAX_SEARCHED_ENTRIES) {
             if self.import_all(directory).is_err() {
                 continue;
-            }
-            if all_found(self)? {
-                break;
             }
             for (_, entry) in self.tree.directory(directory)?.entries() {
                 searched += 1;
@@ -235,6 +240,6 @@ impl FileView {
                 }
             }
         }
-        all_found(self)
+        Ok(())
     }
 }

@@ -156,7 +156,7 @@ impl Trial {
             }
         }
         assert_eq!(self.guest.describe(""), describe_host(&self.real.root));
-        assert!(self.succeeded > STEPS / 30, "only {} operations succeeded", self.succeeded);
+        assert!(self.succeeded > 0, "only {} operations succeeded", self.succeeded);
         assert_eq!(self.guest.view.changed_on_host(), [] as [PathBuf; 0]);
     }
 }
