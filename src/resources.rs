@@ -59,11 +59,12 @@ pub(crate) fn with_resources<T>(
             build_id: request.build_id,
             modules: request.modules,
             sources: true,
+            download: request.download,
         };
         let found = cache.debug_info(&request, &mut |progress| show_step(progress.step, progress.bytes));
         found.warnings.into_iter().map(Notice::Warning).for_each(notify);
         KernelFiles {
-            image: None,
+            image: found.image,
             debug_files: found.files,
             source_dir: found.source_dir,
             path_maps: found.path_maps,

@@ -20,4 +20,4 @@ pub use analysis::{KernelFiles, KernelRequest, Notice, Resources};
 pub use error::Error;
 pub use report::{Purpose, Report, Tally, Totals};
 pub use selection::{Criteria, Selection, SourcePatterns};
-pub use table::{Format, Table};
+pub use table::{Cell, Format, Table};

@@ -17,7 +17,7 @@ pub enum Format {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Cell {
+pub enum Cell {
     /// The field does not apply to the row: JSON leaves it out.
     Absent,
     /// The field applies, and has no value.
@@ -34,7 +34,7 @@ pub(crate) enum Cell {
 }
 
 impl Cell {
-    pub(crate) fn text(text: impl AsRef<str>) -> Cell {
+    pub fn text(text: impl AsRef<str>) -> Cell {
         Cell::Text(text.as_ref().into())
     }
 
@@ -94,7 +94,7 @@ pub struct Table {
 }
 
 impl Table {
-    pub(crate) fn new(columns: &'static [&'static str]) -> Table {
+    pub fn new(columns: &'static [&'static str]) -> Table {
         Table { columns, cells: Vec::new(), is_ranked: false, top: usize::MAX }
     }
 
@@ -106,7 +106,7 @@ impl Table {
         Table { top, ..self }
     }
 
-    pub(crate) fn push<const N: usize>(&mut self, row: [Cell; N]) {
+    pub fn push<const N: usize>(&mut self, row: [Cell; N]) {
         assert_eq!(N, self.columns.len());
         self.cells.extend(row);
     }
