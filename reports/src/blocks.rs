@@ -40,13 +40,14 @@ pub(crate) fn blocks<'a>(
     // Where code was rewritten, the versions at one address count as one instruction.
     let mut singles = Vec::new();
     for rows in code.by_address() {
-        let Instruction { section, address, length, .. } = rows[0];
-        let count = rows.iter().map(|row| row.count).sum();
-        let ends = rows.iter().filter(|row| is_branch(row) || row.length != length).count() > 0;
-        if count > 0 {
-            let size = rows.iter().map(|row| row.length).max().unwrap_or(length).into();
-            singles.push((Block { section, address, size, count, instructions: count }, ends));
-        }
+        let completed = || rows.iter().filter(|row| row.count > 0);
+        let Some(&Instruction { section, address, length, .. }) = completed().max_by_key(|row| row.length)
+        else {
+            continue;
+        };
+        let count = completed().map(|row| row.count).sum();
+        let ends = completed().filter(|row| is_branch(row) || row.length != length).count() > 0;
+        singles.push((Block { section, address, size: length.into(), count, instructions: count }, ends));
     }
     singles.dedup_by(|(next, next_ends), (block, ends)| {
         let continues = !*ends
