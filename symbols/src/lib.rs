@@ -3,13 +3,13 @@
 //! [`Symbols::load`] finds a module's debug info and reads its functions, line statements and inlined
 //! calls. It knows nothing of counts.
 
-mod btf;
 mod bytes;
 mod dwarf;
 mod elf;
 mod elf_file;
 mod index;
 mod kallsyms;
+mod kernel_types;
 mod load;
 mod names;
 mod options;
@@ -19,11 +19,11 @@ mod sources;
 mod table;
 mod unit;
 
-pub use btf::Btf;
 pub use bytes::FileBytes;
 pub use elf::{ElfError, ElfLayout, Section, Segment};
 pub use index::{FileId, Function, SourceLine, SourcePath, Span, Symbols};
 pub use kallsyms::{Kallsyms, KernelSymbol};
+pub use kernel_types::KernelTypes;
 pub use names::demangle;
 pub use options::{Extent, ModuleFile, SearchOptions};
 pub use unit::{FunctionCopy, SourceFunction, Statement, Unit};

@@ -108,6 +108,14 @@ impl Cache {
     }
 }
 
+impl super::Kernel {
+    /// The ELF file with this kernel's DWARF, if one lies around the image.
+    pub(crate) fn vmlinux(&self) -> Option<PathBuf> {
+        let request = DebugRequest::on_disk(self.path(), self.image());
+        files_nearby(&request, self.image().release(), &mut Vec::new()).into_iter().next()
+    }
+}
+
 /// vmlinux first. Nothing without it.
 fn files_nearby(request: &DebugRequest, release: &str, rejected: &mut Vec<String>) -> Vec<PathBuf> {
     let mut candidates: Vec<PathBuf> = Vec::new();

@@ -22,7 +22,7 @@ use std::io;
 
 use coverage_db::{AddressSpace, PhaseId, RunInfo, RunNumber, RunWriter, SpaceKind};
 use serde::{Deserialize, Serialize};
-use symbols::{Btf, ElfError, ElfLayout, Kallsyms};
+use symbols::{ElfError, ElfLayout, FileBytes, Kallsyms, KernelTypes};
 use tracer::{Machine, VirtualAddress};
 
 use crate::kernels::Kernel;
@@ -57,7 +57,7 @@ pub struct Observer {
     programs: Programs,
     recorder: Recorder,
     symbols: Option<Kallsyms>,
-    types: Option<Btf>,
+    types: Option<KernelTypes>,
 }
 
 /// What a snapshot holds.
@@ -80,7 +80,9 @@ impl Observer {
         let (mut store, kernel_text) = open_store(kernel, writer)?;
         store.put_phase(PhaseId(0), "boot");
         let image = kernel.image().elf_bytes();
-        let (symbols, types) = (Kallsyms::read(&image), Btf::read(image));
+        let vmlinux = || FileBytes::map(&kernel.vmlinux()?).ok();
+        let symbols = Kallsyms::read(&image).or_else(|| Kallsyms::read(&vmlinux()?));
+        let types = KernelTypes::read(image).or_else(|| KernelTypes::read(vmlinux()?));
         let state = State::new(machine, symbols.as_ref(), types.as_ref());
         Ok(Self { symbols, types, ..Self::start(state, store, kernel_text, machine)? })
     }
@@ -168,7 +170,7 @@ fn open_store(kernel: &Kernel, writer: RunWriter) -> Result<(Store, KernelText),
 }
 
 impl State {
-    fn new(machine: &Machine, symbols: Option<&Kallsyms>, types: Option<&Btf>) -> Self {
+    fn new(machine: &Machine, symbols: Option<&Kallsyms>, types: Option<&KernelTypes>) -> Self {
         let mut gaps = Gaps::default();
         let (layout, hooks, spaces) = match understand(symbols, types, &mut gaps) {
             Ok((layout, hooks)) => {
@@ -193,11 +195,14 @@ impl State {
 /// The error names what the kernel lacks.
 fn understand(
     symbols: Option<&Kallsyms>,
-    types: Option<&Btf>,
+    types: Option<&KernelTypes>,
     gaps: &mut Gaps,
 ) -> Result<(Layout, Hooks), String> {
     let symbols = symbols.ok_or("a symbol table (CONFIG_KALLSYMS)")?;
-    let layout = Layout::read(types.ok_or("BTF (CONFIG_DEBUG_INFO_BTF)")?, symbols)?;
+    let layout = Layout::read(
+        types.ok_or("type information (CONFIG_DEBUG_INFO_BTF, or a vmlinux with DWARF)")?,
+        symbols,
+    )?;
     let mut hooks = Hooks::for_processes(symbols)?;
     if let Err(missing) = hooks.add_modules(symbols) {
         gaps.note(&format!("The kernel lacks {missing}, so its modules are shown as [kernel-anon]."));

@@ -1,7 +1,7 @@
 //! Where the fields that we read lie in this kernel. Where kernels differ, the fields that exist decide.
 
 use serde::{Deserialize, Serialize};
-use symbols::{Btf, Kallsyms};
+use symbols::{Kallsyms, KernelTypes};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(in crate::linux) struct Layout {
@@ -103,8 +103,8 @@ pub(super) struct ModuleFields {
 
 impl Layout {
     /// The error names what the kernel lacks.
-    pub(in crate::linux) fn read(btf: &Btf, symbols: &Kallsyms) -> Result<Self, String> {
-        let fields = Fields(btf);
+    pub(in crate::linux) fn read(types: &KernelTypes, symbols: &Kallsyms) -> Result<Self, String> {
+        let fields = Fields(types);
         Ok(Self {
             task: fields.task()?,
             memory: fields.memory()?,
@@ -115,7 +115,7 @@ impl Layout {
     }
 }
 
-struct Fields<'a>(&'a Btf);
+struct Fields<'a>(&'a KernelTypes);
 
 impl Fields<'_> {
     fn at(&self, structure: &str, field: &str) -> Result<u64, String> {

@@ -1,15 +1,13 @@
-//! The layouts of a kernel's structures, from the BTF in its image.
+//! Structure layouts from the BTF in a kernel's image.
 //!
 //! Types are numbered by their position and vary in length, so one pass notes where each starts.
 //! Everything else is read from the image when it is asked for.
 
-#[cfg(test)]
-mod tests;
-
 use std::ops::Range;
 
+use object::{Object, ObjectSection};
+
 use crate::bytes::FileBytes;
-use crate::elf::ElfLayout;
 
 const MAGIC_AND_VERSION: &[u8] = &[0x9f, 0xeb, 1];
 const TYPE_HEADER_SIZE: usize = 12;
@@ -38,7 +36,7 @@ mod kind {
     pub(super) const ENUM64: u32 = 19;
 }
 
-pub struct Btf {
+pub(super) struct Btf {
     file: FileBytes,
     strings: Range<usize>,
     /// Where each type starts in the file. The first has the number 1.
@@ -92,12 +90,9 @@ impl Type {
 
 impl Btf {
     /// `None` if the ELF file has no `.BTF` section that can be read.
-    pub fn read(elf: FileBytes) -> Option<Self> {
-        let start = ElfLayout::parse(&elf).ok()?.section_named(".BTF")?.file_offset?;
-        Self::read_at(elf, usize::try_from(start).ok()?)
-    }
-
-    fn read_at(file: FileBytes, start: usize) -> Option<Self> {
+    pub(super) fn read(file: FileBytes) -> Option<Self> {
+        let (start, _) = object::File::parse(&*file).ok()?.section_by_name(".BTF")?.file_range()?;
+        let start = usize::try_from(start).ok()?;
         let header = file.get(start..).filter(|header| header.starts_with(MAGIC_AND_VERSION))?;
         let field = |at| word_at(header, at).map(|value| value as usize);
         let part = |at| {
@@ -119,14 +114,11 @@ impl Btf {
         Some(Self { file, strings, types, named })
     }
 
-    /// The size of `struct STRUCTURE`.
-    pub fn size_of(&self, structure: &str) -> Option<u64> {
+    pub(super) fn size_of(&self, structure: &str) -> Option<u64> {
         self.types_named(kind::STRUCT, structure).next().map(|found| found.size_or_type.into())
     }
 
-    /// Where a field such as `f_path.dentry` lies in `struct STRUCTURE`. As in C, members without a
-    /// name are looked into. `None` for a bit field.
-    pub fn offset_of(&self, structure: &str, field: &str) -> Option<u64> {
+    pub(super) fn offset_of(&self, structure: &str, field: &str) -> Option<u64> {
         self.types_named(kind::STRUCT, structure).find_map(|mut outer| {
             let (mut total, mut visits) = (0, MAX_VISITS);
             let mut names = field.split('.').peekable();
@@ -141,8 +133,7 @@ impl Btf {
         })
     }
 
-    /// The value of a constant of `enum ENUMERATION`.
-    pub fn enumerator(&self, enumeration: &str, name: &str) -> Option<u32> {
+    pub(super) fn enumerator(&self, enumeration: &str, name: &str) -> Option<u32> {
         self.types_named(kind::ENUM, enumeration).find_map(|found| {
             let mut items = (0..found.items).map(|index| found.items_at + index * ENUMERATOR_SIZE);
             let at = items.find(|&at| word_at(&self.file, at).is_some_and(|text| self.is(text, name)))?;
