@@ -21,6 +21,10 @@ use crate::Error;
 use crate::coverage::Executed;
 use crate::selection::{Selection, SourceFilter};
 
+/// One line for the kernel, its modules and its vDSO.
+const KERNEL_ADVICE: &str = "No debug info for the kernel is at hand: `ringcov kernel fetch` gets that of a \
+                             packaged kernel, and --debug-dir finds your own.";
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Depth {
     /// The functions that ran.
@@ -60,11 +64,11 @@ impl<'a> Analysis<'a> {
         let download = download || !selection.criteria.sources.is_empty();
         let mut analysis = Self::load(selection, resources, depth, download)?;
         let names = &selection.criteria.functions;
-        // It may be a function that never ran, or one that the kernel has only inlined.
+        // It may be an inlined function in a unit that never ran.
         if analysis.pick_functions(names).is_err() {
-            if depth != Depth::Whole || !download {
+            if depth != Depth::Whole {
                 analysis.modules.clear();
-                analysis = Self::load(selection, resources, Depth::Whole, true)?;
+                analysis = Self::load(selection, resources, Depth::Whole, download)?;
             }
             analysis.pick_functions(names).inspect_err(|_| analysis.explain(resources, |_| true))?;
         }
@@ -79,8 +83,7 @@ impl<'a> Analysis<'a> {
     pub(crate) fn explain(&self, resources: &Resources, lacks_detail: impl Fn(&Analysed) -> bool) {
         for module in &self.modules {
             module.symbols.warnings.iter().cloned().map(Notice::Warning).for_each(resources.notify);
-            module
-                .advice()
+            module.symbols.advice.clone()
                 .filter(|_| lacks_detail(module))
                 .into_iter()
                 .map(Notice::Advice)
@@ -108,7 +111,10 @@ impl<'a> Analysis<'a> {
                 Depth::Lines => Extent::LinesAround(&addresses),
                 Depth::Whole => Extent::Whole,
             };
-            let symbols = Symbols::load(&file, &search, extent);
+            let mut symbols = Symbols::load(&file, &search, extent);
+            if symbols.advice.is_some() && is_from_kernel(module) && search.kernel_debug_files.is_empty() {
+                symbols.advice = Some(KERNEL_ADVICE.to_owned());
+            }
             let code = Code::new(module, counts.into_rows(), &symbols.layout);
             Analysed { executed: code.executed(), code, symbols, within: None, sources: None }
         };
@@ -182,18 +188,6 @@ impl Analysed<'_> {
     pub(crate) fn count_at(&self, address: u64) -> u64 {
         let from = &self.executed[self.executed.partition_point(|row| row.address < address)..];
         from.iter().take_while(|row| row.address == address).map(|row| row.count).sum()
-    }
-
-    /// One line on how to get debug info, if it has none.
-    pub(crate) fn advice(&self) -> Option<String> {
-        let advice = self.symbols.advice.clone()?;
-        Some(if is_from_kernel(self.code.module) {
-            "No debug info for the kernel is at hand: `ringcov kernel fetch` gets that of a packaged one, and \
-             --debug-dir finds your own."
-                .to_owned()
-        } else {
-            advice
-        })
     }
 
     fn drop_unselected(&mut self) {

@@ -83,7 +83,7 @@ impl<'a> Pieces<'a> {
                 "buildId": module.code.module.build_id,
                 "instructions": summary.instructions,
                 "totals": six(summary.totals),
-                "advice": module.advice(),
+                "advice": module.symbols.advice,
             })
         });
         let mut hottest = Vec::new();
