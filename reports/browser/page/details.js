@@ -39,7 +39,7 @@ async function moduleView(number) {
       cell: (row) => [functionLink(row), row[3] !== null && h('small', '', index.files[row[3]][0])],
     },
     countColumn('Calls', (row) => row[1]),
-    instructionsColumn((row) => row[2], module.instructions),
+    instructionsColumn((row) => row[2], module.instructions, relativeBar(functions, (row) => row[2])),
   ];
   /** @type {Column<BlockRow>[]} */
   const blockColumns = [
@@ -51,7 +51,7 @@ async function moduleView(number) {
     },
     countColumn('Bytes', (row) => row[2]),
     countColumn('Count', (row) => row[3]),
-    instructionsColumn((row) => row[4], module.instructions),
+    instructionsColumn((row) => row[4], module.instructions, relativeBar(blocks, (row) => row[4])),
   ];
   /** @type {Column<[number, Totals]>[]} */
   const fileColumns = [

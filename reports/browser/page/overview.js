@@ -63,7 +63,7 @@ function hottestTable() {
       cell: ([module, row]) => [functionLink(row, `#modules/${module}`), h('small', '', index.modules[module].name)],
     },
     countColumn('Calls', ([, row]) => row[1]),
-    instructionsColumn(([, row]) => row[2], allWork(index)),
+    instructionsColumn(([, row]) => row[2], allWork(index), relativeBar(index.hottest, ([, row]) => row[2])),
   ];
   return table(index.hottest, columns, { sortBy: 2 });
 }

@@ -103,8 +103,16 @@ function outline(path, piece) {
   return links.length > 0 && h('nav', { 'class': 'outline', 'aria-label': 'Functions' }, h('h2', '', 'Functions'), links);
 }
 
-/** The rows by line number: all of the text's, and beyond it those that have code.
- * @param {string} path @param {Map<number, Line>} lines @param {Child[][]} code */
+/** @param {HTMLElement} list @param {number} position Of the function that the current line lies in. */
+function followInOutline(list, position) {
+  list.querySelectorAll('a').forEach((link, each) => link.classList.toggle('current', each === position));
+  list.querySelector('.current')?.scrollIntoView({ block: 'nearest' });
+}
+
+/**
+ * The rows by line number: all of the text's, and beyond it those that have code.
+ * @param {string} path @param {Map<number, Line>} lines @param {Child[][]} code
+ */
 function lineRows(path, lines, code) {
   const numbers = [...code.keys()].map((at) => at + 1).concat([...lines.keys()].filter((number) => number > code.length));
   return new Map(numbers.map((number) => [number, lineRow(path, number, lines.get(number), code[number - 1])]));
@@ -132,6 +140,7 @@ async function sourceView(node) {
   const rows = lineRows(node.path, lines, code);
   const pane = codePane([...rows.values()], text);
   const details = h('footer', { 'class': 'details', 'aria-live': 'polite' }, h('span', 'faint', piece.path));
+  const functions = outline(node.path, piece);
   let current = 0;
 
   /** @param {number} number */
@@ -140,6 +149,7 @@ async function sourceView(node) {
     current = number;
     rows.get(number)?.classList.add('current');
     details.replaceChildren(...lineDetails(number, lines.get(number)));
+    if (functions) followInOutline(functions, piece.functions.findLastIndex(([line]) => line <= number));
     history.replaceState(null, '', sourceLink(node.path, number));
     const top = [...rows.keys()].findIndex((each) => each >= number) * LINE_HEIGHT;
     if (top < pane.scrollTop || top > pane.scrollTop + pane.clientHeight - LINE_HEIGHT) {
@@ -176,7 +186,7 @@ async function sourceView(node) {
     node: h('div', 'source',
       h('header', '', breadcrumbs(node), tallies),
       problem && h('p', 'notice', problem),
-      h('div', 'columns', outline(node.path, piece), pane, piece.text !== null && overviewStrip(lines, rows.size, pane)),
+      h('div', 'columns', functions, pane, piece.text !== null && overviewStrip(lines, rows.size, pane)),
       h('div', 'bottom', details, steppers)),
     show: (line) => {
       if (line) select(line);

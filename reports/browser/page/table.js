@@ -89,6 +89,15 @@ function instructionsColumn(countOf, whole, barOf = (row) => bar([['work', count
   };
 }
 
+/**
+ * For rows that are all a small share of the whole: the largest fills its bar.
+ * @template Row @param {Row[]} rows @param {(row: Row) => number} countOf
+ */
+function relativeBar(rows, countOf) {
+  const most = rows.reduce((most, row) => Math.max(most, countOf(row)), 0);
+  return (/** @type {Row} */ row) => bar([['work', countOf(row)]], most);
+}
+
 /** @param {FunctionRow} row @param {string | null} [otherwise] Where it leads if it has no source. */
 function functionLink([name, , , file, line], otherwise = null) {
   const href = file === null ? otherwise : sourceLink(index.files[file][0], line);

@@ -53,13 +53,14 @@ function addTiles(folder, space, depth, tiles) {
       addTiles(node, { x, y, width, height }, depth + 1, tiles);
       return;
     }
-    const strength = hit === 0 ? 0 : 0.14 + 0.86 * Math.sqrt(hit / all);
+    const strength = Math.sqrt(hit / all);
+    const room = width - 6 - 5.5 * node.name.length;
     const tile = h('a', {
-      class: isFrame ? `frame depth-${depth}` : strength > 0.7 ? 'tile strong' : hit > 0 ? 'tile lit' : 'tile',
+      class: isFrame ? `frame depth-${depth}` : strength > 0.75 ? 'tile lit strong' : hit > 0 ? 'tile lit' : 'tile',
       href: sourceLink(node.path),
       title: `${node.path}\n${percent(hit, all)}: ${grouped(hit)} of ${counted(all, 'line')} ran`,
       tabindex: '-1',
-    }, isFrame ? [node.name, ' ', h('small', '', percent(hit, all))] : width > 52 && height > 22 && node.name);
+    }, (isFrame || (height > 20 && room > 0)) && node.name, isFrame && room > 44 && h('small', '', ` ${percent(hit, all)}`));
     Object.assign(tile.style, { left: `${x}px`, top: `${y}px`, width: `${width}px`, height: `${height}px` });
     tile.style.setProperty('--strength', `${100 * strength}%`);
     tiles.push(tile);

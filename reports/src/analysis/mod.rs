@@ -83,7 +83,10 @@ impl<'a> Analysis<'a> {
     pub(crate) fn explain(&self, resources: &Resources, lacks_detail: impl Fn(&Analysed) -> bool) {
         for module in &self.modules {
             module.symbols.warnings.iter().cloned().map(Notice::Warning).for_each(resources.notify);
-            module.symbols.advice.clone()
+            module
+                .symbols
+                .advice
+                .clone()
                 .filter(|_| lacks_detail(module))
                 .into_iter()
                 .map(Notice::Advice)

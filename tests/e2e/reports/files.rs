@@ -9,20 +9,25 @@ use crate::support::{Project, finish};
 /// Runs a script of `reports/browser/test`, which drives Chromium, on the report in `coverage`.
 fn browse(project: &Project, script: &str) {
     let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join("reports/browser/test");
-    finish(project.command("node").arg(tests.join(script)).arg(project.path("coverage/index.html"))).success();
+    finish(project.command("node").arg(tests.join(script)).arg(project.path("coverage/index.html")))
+        .success();
 }
 
 #[test]
 fn the_page_works_in_chromium() {
     let project = sample_run();
-    project.ringcov(&["report", "--html", "coverage", "--ring", "user"]).success().says("coverage/index.html");
+    project
+        .ringcov(&["report", "--html", "coverage", "--ring", "user"])
+        .success()
+        .says("coverage/index.html");
     browse(&project, "sample.mjs");
 }
 
 #[test]
 fn a_run_leaves_reports_with_the_kernels_source() {
     let project = Project::new();
-    let listing = project.run(&["--html", "coverage", "--lcov", "lcov.info"], &["ls", "-l", "/"]).success().text();
+    let listing =
+        project.run(&["--html", "coverage", "--lcov", "lcov.info"], &["ls", "-l", "/"]).success().text();
     assert!(listing.contains(" usr\n"), "{listing}");
     browse(&project, "kernel.mjs");
 

@@ -25,7 +25,8 @@ fn sum(rows: &[Value], field: &str) -> u64 {
 
 /// How often the selection entered `square`.
 fn calls_of_square(project: &Project, selection: &[&str]) -> u64 {
-    let rows = project.rows(&[&["profile", "--module", "./sample", "--function", "square"], selection].concat());
+    let rows =
+        project.rows(&[&["profile", "--module", "./sample", "--function", "square"], selection].concat());
     assert!(rows.iter().all(|row| row["function"] == "square"), "{rows:?}");
     sum(&rows, "count")
 }

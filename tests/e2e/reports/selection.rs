@@ -16,8 +16,11 @@ fn processes_and_runs_are_selected_and_united() {
     assert_eq!(calls_of_square(&project, &["--process", &parent_pid, "--process", CHILD]), 10);
     assert_eq!(project.rows(&["ps", "--function", "__x64_sys_getppid"])[0]["command"], CHILD);
 
-    let total = |selection: &[&str]| sum(&project.rows(&[&["profile", "--by", "ring"], selection].concat()), "instructions");
-    let [task, interrupt] = ["task", "interrupt"].map(|context| total(&["--phase", "all", "--context", context]));
+    let total = |selection: &[&str]| {
+        sum(&project.rows(&[&["profile", "--by", "ring"], selection].concat()), "instructions")
+    };
+    let [task, interrupt] =
+        ["task", "interrupt"].map(|context| total(&["--phase", "all", "--context", context]));
     assert_eq!(task + interrupt, total(&["--phase", "boot"]) + total(&[]));
 
     project.sh(&[], "./sample; ./sample").exited(3);
@@ -51,7 +54,10 @@ fn a_value_that_matches_nothing_is_an_error_that_lists_what_there_is() {
         let output = project.ringcov(&["profile", "--module", "./sample", option, value]).exited(2);
         assert!(output.says(&format!("{option} {value} matches nothing")).says(listed).stdout.is_empty());
     }
-    project.ringcov(&["ps", "--module", "./sample", "--ring", "kernel"]).exited(2).says("nothing matches them all");
+    project
+        .ringcov(&["ps", "--module", "./sample", "--ring", "kernel"])
+        .exited(2)
+        .says("nothing matches them all");
 
     // A function that never ran is there.
     let files = project.lcov(&["--module", "./sample", "--function", "never_called"]);

@@ -16,7 +16,8 @@ fn every_key_adds_up_to_the_same_total() {
         &["--module", "sample", "--include", "*.c"],
         &["--module", "sample", "--module", "libc", "--exclude", "sample.c"],
     ] {
-        let total = |key| sum(&project.rows(&[&["profile", "--by", key], selection].concat()), "instructions");
+        let total =
+            |key| sum(&project.rows(&[&["profile", "--by", key], selection].concat()), "instructions");
         let totals = KEYS.map(total);
         let spaces = project.rows(&[&["ps"], selection].concat());
         let expected = sum(&spaces, "user_instructions") + sum(&spaces, "kernel_instructions");
@@ -35,7 +36,8 @@ fn instructions_and_blocks_are_at_objdumps_addresses() {
     let module = project.path("sample");
     let rows = |key| project.rows(&["profile", "--by", key, "--module", "./sample", "--function", "square"]);
 
-    let row = |address| json!({"module": module, "address": address, "count": 10, "instructions": 10, "faults": 0});
+    let row =
+        |address| json!({"module": module, "address": address, "count": 10, "instructions": 10, "faults": 0});
     let mut instructions = rows("instruction");
     // Whether the page was mapped yet is the kernel's business.
     instructions.iter_mut().for_each(|row| row["faults"] = 0.into());
@@ -45,10 +47,12 @@ fn instructions_and_blocks_are_at_objdumps_addresses() {
     assert_eq!((&block["address"], &block["count"]), (&json!(addresses[0]), &json!(10)));
     assert_eq!(block["instructions"], 10 * addresses.len());
 
-    let lines: Vec<_> = rows("line").iter().map(|row| json!([row["file"], row["line"], row["count"]])).collect();
+    let lines: Vec<_> =
+        rows("line").iter().map(|row| json!([row["file"], row["line"], row["count"]])).collect();
     assert_eq!(lines, [7, 8, 9].map(|line| json!([project.path("sample.c"), line, 10])));
 
-    let main = project.rows(&["profile", "--by", "instruction", "--module", "./sample", "--function", "main"]);
+    let main =
+        project.rows(&["profile", "--by", "instruction", "--module", "./sample", "--function", "main"]);
     let jumps = main.iter().filter_map(|row| Some((row["count"].as_u64()?, row.get("taken")?.as_u64()?)));
     assert_eq!(jumps.collect::<Vec<_>>(), [(8, 7), (1, 1), (2, 1), (4, 3)]);
 }
@@ -69,8 +73,12 @@ fn ps_and_runs_describe_what_ran() {
     assert_eq!(project.sh(&[], "uname -r").success().text().trim(), run["kernel"]);
 
     assert!(!project.ringcov(&["ps", "--run", "1"]).success().text().contains('\x1b'));
-    project.write("ps.csv", project.ringcov(&["ps", "--run", "1", "--module", "sample", "--format", "csv"]).stdout);
-    let reader = "import csv\nfor row in csv.DictReader(open('ps.csv')): print(row['command'], row['exit_status'])";
+    project.write(
+        "ps.csv",
+        project.ringcov(&["ps", "--run", "1", "--module", "sample", "--format", "csv"]).stdout,
+    );
+    let reader =
+        "import csv\nfor row in csv.DictReader(open('ps.csv')): print(row['command'], row['exit_status'])";
     assert_eq!(project.host(&["python3", "-c", reader]), "sample 3\n'=<img src=x>\\u{1b}c 5\n");
 }
 
@@ -93,7 +101,8 @@ fn what_needs_no_kernel_lines_downloads_nothing() {
     let project = sample_run();
     let with_empty_cache = |arguments: &[&str]| {
         let mut command = project.command(RINGCOV);
-        let output = finish(command.args(arguments).arg("--offline").env("XDG_CACHE_HOME", project.path("cache")));
+        let output =
+            finish(command.args(arguments).arg("--offline").env("XDG_CACHE_HOME", project.path("cache")));
         // A download would have been refused with a warning.
         assert!(!output.stderr.contains("warning"), "{arguments:?}: {}", output.stderr);
         output.success().text()
