@@ -14,6 +14,8 @@ mod msix;
 mod pci;
 mod power;
 mod serial;
+#[cfg(test)]
+mod tests;
 mod virtio;
 
 use serde::{Deserialize, Serialize};
@@ -291,7 +293,9 @@ fn read_register(
     let start = (offset % 16) as usize;
     if start + data.len() > 4 {
         let size = data.len();
-        return Err(UnsupportedAccess(format!("a {size}-byte read at offset {offset:#x} of the {device}")));
+        return Err(UnsupportedAccess(format!(
+            "a read of size {size} at offset {offset:#x} of the {device}"
+        )));
     }
     data.copy_from_slice(&read(offset & !15).to_le_bytes()[start..][..data.len()]);
     Ok(())
@@ -302,7 +306,7 @@ fn register_value(device: &str, offset: u64, data: &[u8]) -> Result<u32, Unsuppo
     match data.try_into() {
         Ok(bytes) if offset.is_multiple_of(16) => Ok(u32::from_le_bytes(bytes)),
         _ => Err(UnsupportedAccess(format!(
-            "a {}-byte write at offset {offset:#x} of the {device}",
+            "a write of size {} at offset {offset:#x} of the {device}",
             data.len()
         ))),
     }
