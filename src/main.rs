@@ -1,5 +1,6 @@
 //! The command line. Each command has a file that turns arguments into calls, and results into text.
 
+mod kernel;
 mod options;
 mod profile;
 mod progress;
@@ -36,6 +37,7 @@ enum Command {
     Profile(Box<profile::Args>),
     Ps(Box<ps::Args>),
     Runs(runs::Args),
+    Kernel(kernel::Args),
 }
 
 /// The status of a failed `run`, which stays clear of those that commands commonly exit with.
@@ -58,6 +60,7 @@ fn main() -> ExitCode {
         Command::Profile(args) => profile::main(*args),
         Command::Ps(args) => ps::main(*args),
         Command::Runs(args) => runs::main(args),
+        Command::Kernel(args) => kernel::main(args),
     };
     result.unwrap_or_else(|error| {
         if !is_run && reader_has_left(&error) {

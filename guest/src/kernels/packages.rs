@@ -73,7 +73,10 @@ impl Cache {
         }
         let running = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
         let preference = |path: &PathBuf| {
-            (path.to_string_lossy().contains(running.trim()), path.metadata().and_then(|data| data.modified()).ok())
+            (
+                path.to_string_lossy().contains(running.trim()),
+                path.metadata().and_then(|data| data.modified()).ok(),
+            )
         };
         images_in(Path::new("/")).into_iter().max_by_key(preference).ok_or(KernelError::NoDefault)
     }

@@ -119,3 +119,44 @@ fn number(bytes: &mut &[u8]) -> Option<usize> {
     let length = bytes.iter().take(9).position(|byte| byte & 0x80 == 0)? + 1;
     Some(bytes.split_off(..length)?.iter().rfold(0, |value, byte| value << 7 | usize::from(byte & 0x7f)))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    /// Ten blocks and a bit.
+    fn sample() -> (Vec<u8>, Vec<u8>) {
+        let plain = Command::new("seq").arg("2300").output().unwrap().stdout;
+        (plain, Command::new("sh").args(["-c", "seq 2300 | xz --block-size=1000"]).output().unwrap().stdout)
+    }
+
+    fn read(packed: &[u8], range: Range<usize>) -> Option<Vec<u8>> {
+        let file = FileBytes::new([b"before", packed, b"after"].concat());
+        let mut bytes = Vec::new();
+        let blocks = Blocks::index(&file, 6..6 + packed.len())?;
+        blocks.read(range.start as u64..range.end as u64).read_to_end(&mut bytes).ok()?;
+        Some(bytes)
+    }
+
+    #[test]
+    fn any_range_reads_back() {
+        let (plain, packed) = sample();
+        let mut random = fastrand::Rng::with_seed(1);
+        let ranges = (0..50).map(|_| random.usize(..5000)..random.usize(5000..=plain.len()));
+        for range in ranges.chain([0..0, 1000..2000, 1500..1500, 0..plain.len()]) {
+            assert_eq!(read(&packed, range.clone()).unwrap(), plain[range]);
+        }
+    }
+
+    #[test]
+    fn damage_never_gives_wrong_bytes() {
+        let (plain, packed) = sample();
+        for position in (0..packed.len()).step_by(3) {
+            let mut damaged = packed.clone();
+            damaged[position] ^= 0x10;
+            assert!(read(&damaged, 0..plain.len()).is_none_or(|bytes| bytes == plain), "{position}");
+        }
+    }
+}
