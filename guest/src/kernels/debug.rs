@@ -60,7 +60,7 @@ impl Cache {
         info.files = files_nearby(request, release, &mut rejected);
         if let Some(debian) = debian.as_ref().filter(|_| info.files.is_empty()) {
             match debian.debug_files(request.modules, request.download, progress) {
-                Ok(Some(files)) => match check_vmlinux(&files[0], request.build_id) {
+                Ok(Some(files)) => match check_vmlinux(&files[0], request) {
                     Ok(()) => info.files = files,
                     Err(complaint) => rejected.extend(complaint),
                 },
@@ -122,8 +122,7 @@ fn files_nearby(request: &DebugRequest, release: &str, rejected: &mut Vec<String
     for path in surroundings::vmlinux_candidates(request.path, release) {
         candidates.extend(path.canonicalize().ok().filter(|path| !candidates.contains(path)));
     }
-    let is_usable =
-        |path: &PathBuf| check_vmlinux(path, request.build_id).map_err(|why| rejected.extend(why)).is_ok();
+    let is_usable = |path: &PathBuf| check_vmlinux(path, request).map_err(|why| rejected.extend(why)).is_ok();
     let Some(vmlinux) = candidates.into_iter().find(is_usable) else { return Vec::new() };
 
     let mut files = vec![vmlinux.clone()];
@@ -150,7 +149,7 @@ fn files_nearby(request: &DebugRequest, release: &str, rejected: &mut Vec<String
 }
 
 /// A file that only lacks debug info is no reason to complain.
-fn check_vmlinux(path: &Path, build_id: &[u8]) -> Result<(), Option<String>> {
+fn check_vmlinux(path: &Path, request: &DebugRequest) -> Result<(), Option<String>> {
     let complain = |what: &str| Some(format!("{} {what}, so it is not used for the kernel", path.display()));
     let bytes = FileBytes::map(path).map_err(|error| complain(&format!("cannot be read ({error})")))?;
     if crate::boot::is_bzimage(path) {
@@ -160,7 +159,11 @@ fn check_vmlinux(path: &Path, build_id: &[u8]) -> Result<(), Option<String>> {
     if file.section_by_name(".debug_info").is_none() {
         return Err(None);
     }
-    if file.build_id().ok().flatten().unwrap_or_default() != build_id {
+    let is_same_build = match request.build_id {
+        [] => KernelImage::read(path).is_ok_and(|image| image.banner() == request.banner),
+        wanted => file.build_id() == Ok(Some(wanted)),
+    };
+    if !is_same_build {
         return Err(complain("is from another build"));
     }
     Ok(())
