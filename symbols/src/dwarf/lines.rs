@@ -28,7 +28,16 @@ pub(super) struct Sequence {
 pub(super) struct LineTable {
     /// By address.
     pub(super) rows: Vec<Row>,
+    /// By address.
     pub(super) sequences: Vec<Sequence>,
+}
+
+impl LineTable {
+    pub(super) fn span_at(&self, address: u64) -> Option<&Span> {
+        let started = self.sequences.partition_point(|sequence| sequence.addresses.start <= address);
+        let spans = &self.sequences[..started].last()?.spans;
+        spans.get(spans.partition_point(|span| span.end() <= address)).filter(|span| span.address <= address)
+    }
 }
 
 /// `code` is where the module has instructions.
@@ -75,6 +84,7 @@ pub(super) fn read(unit: UnitRef, files: &mut UnitFiles, code: &RangeSet) -> gim
         }
     }
     table.rows.sort_by_key(|row| row.address);
+    table.sequences.sort_by_key(|sequence| sequence.addresses.start);
     Ok(table)
 }
 

@@ -189,7 +189,7 @@ impl<'a> Reading<'a> {
             Some(Ok(read)) => (read?, None),
             other => (entries::read(&self.units, unit, &mut files, context)?, other.and_then(Result::err)),
         };
-        statements::assign(&mut read, &lines.rows, table);
+        statements::assign(&mut read, &lines, table);
         Ok(Some(ReadUnit { unit: read, sequences: lines.sequences, missing_file }))
     }
 

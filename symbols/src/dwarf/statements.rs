@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::lines::Row;
+use super::lines::{LineTable, Row};
 use crate::table::SymbolTable;
 use crate::{Statement, Unit};
 
@@ -33,7 +33,8 @@ enum Contact {
     },
 }
 
-pub(super) fn assign(unit: &mut Unit, rows: &[Row], table: &SymbolTable) {
+pub(super) fn assign(unit: &mut Unit, lines: &LineTable, table: &SymbolTable) {
+    let rows = &lines.rows;
     let mut pieces = Vec::with_capacity(unit.ranges.len());
     for (index, copy) in unit.copies.iter().enumerate() {
         pieces.extend(
@@ -63,7 +64,8 @@ pub(super) fn assign(unit: &mut Unit, rows: &[Row], table: &SymbolTable) {
 
         for row in rows {
             let candidates = touching.iter().copied().filter(|piece| covers(piece) || !row.owns_instruction);
-            let by_line = (is_folded || !row.owns_instruction).then(|| best(unit, row, candidates.clone()));
+            let is_plain = row.owns_instruction && !is_folded && innermost.is_some_and(|copy| is_from_file(unit, copy, row));
+            let by_line = (!is_plain).then(|| best(unit, row, candidates.clone()));
             let copy = match by_line.flatten().or(innermost) {
                 Some(copy) => copy,
                 None => {
@@ -97,8 +99,36 @@ pub(super) fn assign(unit: &mut Unit, rows: &[Row], table: &SymbolTable) {
             statement.copy = other;
         }
     }
+    add_repeated(unit, lines);
     unit.statements.dedup();
     unit.statements.shrink_to_fit();
+}
+
+/// LLVM starts a statement only where the line changes. So of several calls in a row to an inlined
+/// function of one line, only the first has one; this gives it to the others.
+fn add_repeated(unit: &mut Unit, lines: &LineTable) {
+    let mut has_statement = vec![false; unit.copies.len()];
+    unit.statements.iter().for_each(|statement| has_statement[statement.copy] = true);
+    let mut repeated = Vec::new();
+    for (index, copy) in unit.copies.iter().enumerate().filter(|&(index, _)| !has_statement[index]) {
+        let before = &unit.statements[..unit.statements.partition_point(|known| known.address < copy.entry)];
+        if let Some(last) = before.last()
+            && copy.caller.is_some()
+            && unit.copies[last.copy].function == copy.function
+            && unit.code_of(copy).any(|range| range.contains(&copy.entry))
+            && lines.span_at(copy.entry).is_some_and(|span| span.line == last.line)
+        {
+            repeated.push(Statement { address: copy.entry, line: last.line, copy: index });
+        }
+    }
+    if !repeated.is_empty() {
+        unit.statements.append(&mut repeated);
+        unit.statements.sort_by_key(|statement| statement.address);
+    }
+}
+
+fn is_from_file(unit: &Unit, copy: usize, row: &Row) -> bool {
+    unit.functions[unit.copies[copy].function].declared_at.is_some_and(|at| at.file == row.line.file)
 }
 
 /// The copy of the function that begins closest above the row's line.

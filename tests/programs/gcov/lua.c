@@ -1,0 +1,16 @@
+/* Runs the Lua program on standard input. */
+#include <stdio.h>
+
+#include "lauxlib.h"
+#include "lualib.h"
+
+int main(void) {
+    lua_State *state = luaL_newstate();
+    luaL_openlibs(state);
+    if (luaL_dofile(state, NULL)) {
+        fprintf(stderr, "%s\n", lua_tostring(state, -1));
+        return 1;
+    }
+    lua_close(state);
+    return 0;
+}
