@@ -109,7 +109,7 @@ fn join(index: usize, module: &Analysed) -> (ModuleReport, ModuleCoverage) {
 
     let files: Vec<_> = coverage.files.iter().map(|file| (file.path.clone(), Totals::of(file))).collect();
     let mut totals: Totals = files.iter().map(|&(_, totals)| totals).sum();
-    if files.is_empty() {
+    if files.is_empty() && symbols.lists_all_functions {
         let mut entries: Vec<_> = symbols.functions.iter().map(|function| function.entry).collect();
         entries.dedup();
         totals.functions = Tally {

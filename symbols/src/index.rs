@@ -63,6 +63,8 @@ pub struct Symbols {
     pub files: Vec<SourcePath>,
     /// By entry address. Folded functions share one.
     pub functions: Vec<Function>,
+    /// False for a stripped file, of which only the exported functions are known.
+    pub lists_all_functions: bool,
     pub units: Vec<Unit>,
     /// Debug info that was refused or could be read only in part; each names its file.
     pub warnings: Vec<String>,

@@ -61,7 +61,7 @@ impl Symbols {
             .for_each(|unit| unit.lines_mut().for_each(|at| at.file = ids[at.file.0 as usize]));
         spans.iter_mut().for_each(|span| span.line.file = ids[span.line.file.0 as usize]);
 
-        let SymbolTable { symbols: aliases, functions, .. } = table;
+        let SymbolTable { symbols: aliases, functions, is_whole, .. } = table;
         let functions = all_functions(&units, functions);
         let is_file = !files.is_empty() || build_id.is_some();
         Self {
@@ -69,6 +69,7 @@ impl Symbols {
             files: sources,
             owners: owners_of(&functions),
             functions,
+            lists_all_functions: is_whole || !units.is_empty(),
             units,
             spans,
             aliases,

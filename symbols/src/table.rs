@@ -24,6 +24,8 @@ pub(crate) struct SymbolTable {
     pub(crate) symbols: Vec<Symbol>,
     /// By entry.
     pub(crate) functions: Vec<Function>,
+    /// It has more than the exported names.
+    pub(crate) is_whole: bool,
     owners: Owners,
 }
 
@@ -39,7 +41,8 @@ impl SymbolTable {
                 // Where most names are missing, the next one says nothing of where a function ends.
                 symbols.retain(|symbol| is_whole || symbol.size > 0);
                 if !symbols.is_empty() {
-                    return Self::new(symbols, if code.sections.is_empty() { &file.layout } else { code });
+                    let layout = if code.sections.is_empty() { &file.layout } else { code };
+                    return Self { is_whole, ..Self::new(symbols, layout) };
                 }
             }
         }
@@ -110,7 +113,7 @@ impl SymbolTable {
         }
         functions.append(&mut strays);
         functions.sort_by_key(|function| function.entry);
-        Self { owners: owners_of(&functions), symbols, functions }
+        Self { owners: owners_of(&functions), is_whole: !symbols.is_empty(), symbols, functions }
     }
 
     /// All names of an address.

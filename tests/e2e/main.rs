@@ -3,3 +3,4 @@
 mod kernels;
 mod reports;
 mod support;
+mod symbols;

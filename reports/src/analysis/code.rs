@@ -41,7 +41,8 @@ impl<'a> Code<'a> {
             address: self.symbol_address(row.section, row.address),
             count: row.count,
             taken: row.taken,
-            patched_length: self.is_patched(row).then_some(row.length),
+            length: row.length,
+            is_patched: self.is_patched(row),
         };
         let mut executed: Vec<_> = self.rows.iter().filter(|row| row.count > 0).map(convert).collect();
         executed.sort_by_key(|row| row.address);

@@ -22,19 +22,19 @@ impl<'a> Counts<'a> {
         Self { executed, first: 0 }
     }
 
-    /// A patch need not keep the boundaries of the instructions that it replaces, so one that only
-    /// covers the address counts too.
+    /// An instruction that only covers the address counts too: a patch need not keep the boundaries of
+    /// what it replaces, and in assembly a prefix may have a line of its own.
     pub(super) fn at(&mut self, address: u64) -> Count {
-        let covers = |row: &&Executed| address - row.address < row.patched_length.map_or(1, u64::from).max(1);
+        let covers = |row: &&Executed| address - row.address < u64::from(row.length.max(1));
         self.near(address).filter(covers).fold(Count::default(), |sum, row| Count {
             count: sum.count + row.count,
-            is_patched: sum.is_patched || row.patched_length.is_some() && row.count > 0,
+            is_patched: sum.is_patched || row.is_patched && row.count > 0,
         })
     }
 
     /// How often the conditional jump at `address` was taken and not taken.
     pub(super) fn jumps(&mut self, address: u64) -> (u64, u64) {
-        let is_jump = |row: &&Executed| row.taken.is_some() || row.patched_length.is_none();
+        let is_jump = |row: &&Executed| row.taken.is_some() || !row.is_patched;
         let rows = self.near(address).filter(|row| row.address == address).filter(is_jump);
         rows.fold((0, 0), |(taken, not_taken), row| {
             let jumped = row.taken.unwrap_or(0);

@@ -58,7 +58,7 @@ impl ModuleCoverage {
                 (line.count, line.is_patched) = (sum.count, sum.is_patched);
             }
         }
-        for row in executed.iter().filter(|row| row.patched_length.is_some() && row.count > 0) {
+        for row in executed.iter().filter(|row| row.is_patched && row.count > 0) {
             if let Some(line) = symbols.line_at(row.address).and_then(|at| line_mut(&mut files, at)) {
                 line.is_patched = true;
             }

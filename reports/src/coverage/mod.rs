@@ -24,8 +24,10 @@ pub struct Executed {
     pub count: u64,
     /// For a conditional jump. Where the file has one that was not patched, `None` means 0.
     pub taken: Option<u64>,
-    /// The instruction's length, if its bytes were not the file's.
-    pub patched_length: Option<u8>,
+    /// In bytes; 0 if unknown.
+    pub length: u8,
+    /// Its bytes were not the file's.
+    pub is_patched: bool,
 }
 
 #[derive(Debug, Default)]

@@ -35,8 +35,10 @@ pub struct LineProfile {
 pub fn by_function(symbols: &Symbols, executed: &[Executed]) -> Vec<FunctionProfile> {
     let functions = &symbols.functions;
     let mut instructions = BTreeMap::<Option<usize>, u64>::new();
-    for row in executed {
-        *instructions.entry(symbols.function_at(row.address)).or_default() += row.count;
+    let owned: Vec<_> =
+        executed.par_iter().map(|row| (symbols.function_at(row.address), row.count)).collect();
+    for run in owned.chunk_by(|a, b| a.0 == b.0) {
+        *instructions.entry(run[0].0).or_default() += run.iter().map(|&(_, count)| count).sum::<u64>();
     }
     for owner in instructions.keys().flatten().copied().collect::<Vec<_>>() {
         let entry = functions[owner].entry;

@@ -21,7 +21,8 @@ fn profile(symbols: &Symbols, executed: &[Executed]) -> Vec<(String, u64, u64)> 
 #[test]
 fn profiles_add_up_and_need_only_the_units_that_ran() {
     for compiler in ["gcc", "clang"] {
-        let build = Build::new(&format!("echo 'void unused(void) {{}}' >unused.c; {compiler} -g -O2 {C} unused.c"));
+        let build =
+            Build::new(&format!("echo 'void unused(void) {{}}' >unused.c; {compiler} -g -O2 {C} unused.c"));
         let (whole, executed) = (build.symbols(), build.executed());
         let total: u64 = executed.iter().map(|row| row.count).sum();
         let addresses: Vec<_> = executed.iter().map(|row| row.address).collect();
@@ -54,9 +55,10 @@ fn a_symbol_table_gives_the_same_functions_with_their_cold_parts() {
     build.sh("objcopy --strip-debug --strip-symbol=balance prog");
     let symbols = build.symbols();
     assert_eq!(profile(&symbols, &executed), expected);
-    assert!(symbols.advice.unwrap().contains("build it with -g"));
+    assert!(symbols.lists_all_functions && symbols.advice.unwrap().contains("build it with -g"));
 
     build.sh("strip prog");
+    assert!(!build.symbols().lists_all_functions);
     assert_eq!(
         profile(&build.symbols(), &executed),
         [(String::new(), 0, expected.iter().map(|row| row.2).sum())]
@@ -110,11 +112,12 @@ fn a_patch_counts_for_the_statements_that_it_covers() {
         gcc -g -nostdlib -static -o prog nops.s",
     );
     let symbols = build.symbols();
-    let row = |offset, count, patched_length| Executed {
+    let row = |offset, count, patch: Option<u8>| Executed {
         address: entry_of(&symbols, "_start") + offset,
         count,
         taken: None,
-        patched_length,
+        length: patch.unwrap_or(1),
+        is_patched: patch.is_some(),
     };
     // The file's code ran once. Then two nops became one, and the jump became a nop.
     let mut executed = vec![row(0, 1, None), row(0, 4, Some(2)), row(1, 1, None), row(2, 5, None)];

@@ -64,7 +64,9 @@ pub(super) fn assign(unit: &mut Unit, lines: &LineTable, table: &SymbolTable) {
 
         for row in rows {
             let candidates = touching.iter().copied().filter(|piece| covers(piece) || !row.owns_instruction);
-            let is_plain = row.owns_instruction && !is_folded && innermost.is_some_and(|copy| is_from_file(unit, copy, row));
+            let is_plain = row.owns_instruction
+                && !is_folded
+                && innermost.is_some_and(|copy| is_from_file(unit, copy, row));
             let by_line = (!is_plain).then(|| best(unit, row, candidates.clone()));
             let copy = match by_line.flatten().or(innermost) {
                 Some(copy) => copy,
