@@ -141,3 +141,17 @@ fn modules_add_up_by_source_file() {
     assert_eq!(function_count(file(&files, "weigh.c"), "alarm"), Some(6));
     assert_eq!(file(&files, "weigh.c").branches.len(), 2);
 }
+
+#[test]
+fn the_variants_of_a_private_destructor_are_counted_apart() {
+    let build = Build::new(
+        "echo 'namespace { struct Shape { virtual ~Shape() {} static void operator delete(void *) {} } *shape; }
+            void *operator new(unsigned long, void *place) { return place; }
+            int main() { long place; shape = new (&place) Shape; delete shape; }' >private.cc
+        g++ -g -fno-rtti -fno-exceptions -nostdlib -static -o prog start.S private.cc",
+    );
+    let coverage = build.coverage();
+    let functions = file(&coverage.files, "private.cc").functions.iter();
+    let destructors = functions.filter(|function| symbols::demangle(&function.name).contains('~'));
+    assert_eq!(destructors.map(|function| function.count).collect::<Vec<_>>(), [1, 1]);
+}

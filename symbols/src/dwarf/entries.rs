@@ -14,7 +14,7 @@ use crate::Unit;
 use crate::elf_file::Reader;
 use crate::names::is_mangled;
 use crate::ranges::RangeSet;
-use crate::table::SymbolTable;
+use crate::table::{Symbol, SymbolTable};
 
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
@@ -51,6 +51,32 @@ struct Found {
     /// Of each function's declaration.
     columns: Vec<Option<u64>>,
     ranges: Vec<Range<u64>>,
+}
+
+impl Found {
+    /// gcc gives no linkage name to a C++ function that is private to its file, so that comes from its
+    /// symbol. The variants of a destructor then turn out to be functions of their own.
+    fn name_by_symbol(&mut self, function: usize, symbols: &[Symbol]) -> usize {
+        let source = &mut self.unit.functions[function];
+        if !source.name.is_empty() && symbols.iter().any(|symbol| symbol.name.starts_with(&source.name)) {
+            return function;
+        }
+        // Folded functions have several symbols.
+        let stem = source.name.split('<').next().unwrap_or_default();
+        let named = symbols.iter().find(|symbol| symbol.name.contains(stem));
+        let symbol = named.or(symbols.first().filter(|_| !is_identifier(stem) || is_destructor(stem)));
+        let Some(symbol) = symbol.filter(|symbol| source.name.is_empty() || is_mangled(&symbol.name)) else {
+            return function;
+        };
+        let name = symbol.name.split('.').next().unwrap_or_default().to_owned();
+        if !is_mangled(&source.name) {
+            source.name = name;
+            return function;
+        }
+        let declared_at = source.declared_at;
+        self.columns.push(self.columns[function]);
+        self.unit.add_function(name, declared_at)
+    }
 }
 
 impl<'file> Walk<'_, 'file, '_, '_> {
@@ -112,17 +138,10 @@ impl<'file> Walk<'_, 'file, '_, '_> {
             return Ok(None);
         };
 
-        let function = self.source_function(found, entry)?;
+        let mut function = self.source_function(found, entry)?;
         let symbols = self.context.table.names_at(address);
-        // gcc gives no linkage name to a C++ function that is private to its file.
-        let name = &mut found.unit.functions[function].name;
-        if !is_mangled(name) {
-            let stem = name.split('<').next().unwrap_or_default();
-            let named = symbols.iter().find(|symbol| symbol.name.contains(stem));
-            let symbol = named.or(symbols.first().filter(|_| !is_identifier(stem)));
-            if let Some(symbol) = symbol.filter(|symbol| name.is_empty() || is_mangled(&symbol.name)) {
-                *name = symbol.name.split('.').next().unwrap_or_default().to_owned();
-            }
+        if entry.linkage_name.is_none() {
+            function = found.name_by_symbol(function, symbols);
         }
         let copy = found.unit.add_copy(function, None, address, &found.ranges);
         found.unit.copies[copy].is_continuation =
@@ -187,6 +206,10 @@ impl<'file> Walk<'_, 'file, '_, '_> {
 
 fn is_identifier(name: &str) -> bool {
     !name.starts_with("operator") && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+fn is_destructor(mangled: &str) -> bool {
+    ["D0Ev", "D1Ev", "D2Ev", "D4Ev"].iter().any(|end| mangled.ends_with(end))
 }
 
 fn is_c(unit: UnitRef) -> gimli::Result<bool> {
