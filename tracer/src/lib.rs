@@ -7,13 +7,18 @@
 #![expect(clippy::cast_possible_truncation, reason = "narrowing to an operand's width is the domain")]
 
 mod address;
+mod cache;
 mod counts;
 mod cpu;
 pub mod devices;
+mod emulate;
 mod machine;
 mod mapping;
+mod mmu;
 mod ram;
+mod runtime;
 mod stop;
+mod translate;
 
 pub use address::{PAGE_SIZE, PhysicalAddress, VirtualAddress};
 pub use counts::{CodeLabel, Harvest, InstructionBytes, InstructionCount, TableId};

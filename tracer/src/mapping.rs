@@ -1,7 +1,9 @@
 //! Anonymous host memory that costs nothing until it is touched.
 
 use std::io;
+use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -13,6 +15,8 @@ pub(crate) struct Mapping {
 
 // SAFETY: a mapping is plain memory with one owner, like a `Box<[u8]>`.
 unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
 
 impl Mapping {
     pub(crate) fn data(len: usize) -> io::Result<Self> {
@@ -71,5 +75,42 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: this is the region that `new` mapped, and no borrow of it outlives `self`.
         unsafe { libc::munmap(self.start().cast(), self.len) };
+    }
+}
+
+/// One typed part of a mapping, owned like a `Box`. Generated code needs the parts at fixed distances
+/// from each other, while in Rust each belongs to a different module.
+pub(crate) struct Region<T> {
+    pointer: NonNull<T>,
+    _mapping: Arc<Mapping>,
+}
+
+// SAFETY: a region is the only Rust handle on its bytes.
+unsafe impl<T: Send> Send for Region<T> {}
+
+impl<T> Region<T> {
+    /// # Safety
+    ///
+    /// All zeros must be a valid `T`, and no other region may overlap this one.
+    pub(crate) unsafe fn at(mapping: &Arc<Mapping>, offset: usize) -> Self {
+        assert!(offset + size_of::<T>() <= mapping.len && offset.is_multiple_of(align_of::<T>()));
+        // SAFETY: the offset is within the mapping.
+        Self { pointer: unsafe { mapping.start.add(offset) }.cast(), _mapping: Arc::clone(mapping) }
+    }
+}
+
+impl<T> Deref for Region<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: the mapping is alive, and generated code never runs while a borrow is.
+        unsafe { self.pointer.as_ref() }
+    }
+}
+
+impl<T> DerefMut for Region<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: as for `deref`, and `self` is borrowed exclusively.
+        unsafe { self.pointer.as_mut() }
     }
 }

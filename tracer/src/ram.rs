@@ -84,6 +84,19 @@ impl Ram {
         Ok(())
     }
 
+    /// Like `memmove`.
+    pub(crate) fn copy(
+        &mut self,
+        from: PhysicalAddress,
+        to: PhysicalAddress,
+        len: usize,
+    ) -> Result<(), OutsideRam> {
+        let (source, target) = (self.locate(from, len)?, self.locate(to, len)?);
+        self.slice_mut(to, len)?;
+        self.mapping.bytes_mut().copy_within(source, target.start);
+        Ok(())
+    }
+
     pub(crate) fn frame_count(&self) -> usize {
         self.watches.len()
     }
@@ -120,6 +133,14 @@ impl Ram {
 
     pub(crate) fn unwatch(&mut self, frame: Frame, watch: Watch) {
         self.watches[frame.0 as usize] &= !(watch as u8);
+    }
+
+    pub(crate) fn log_write(&mut self, frame: Frame, bytes: Range<usize>) {
+        self.watched_writes.push((frame, bytes));
+    }
+
+    pub(crate) fn has_watched_writes(&self) -> bool {
+        !self.watched_writes.is_empty()
     }
 
     pub(crate) fn next_watched_write(&mut self) -> Option<(Frame, Range<usize>)> {

@@ -1,4 +1,15 @@
 //! Counter tables, and what is read out of them.
+//!
+//! A unit of translated code is one path through the guest's, and each of its exits has one counter:
+//! how often exactly that prefix of the path completed. A unit that is left midway records its prefix
+//! by hand, and a single step its one instruction. An instruction's count is the sum of all that cover
+//! it, so it does not depend on how the code was cut.
+
+pub(crate) mod catalog;
+mod harvest;
+pub(crate) mod tables;
+
+pub use harvest::Harvest;
 
 /// A set of counts. Every instruction counts in the one table that is selected when it runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -16,6 +27,13 @@ pub struct InstructionBytes {
 }
 
 impl InstructionBytes {
+    /// Takes at most 15 bytes.
+    pub(crate) fn new(code: &[u8]) -> Self {
+        let mut bytes = [0; 15];
+        bytes[..code.len()].copy_from_slice(code);
+        Self { bytes, len: code.len() as u8 }
+    }
+
     pub fn as_slice(&self) -> &[u8] {
         &self.bytes[..usize::from(self.len)]
     }
@@ -34,11 +52,31 @@ pub struct InstructionCount {
     pub faults: u64,
 }
 
-/// A table's counts. Taking one is quick; the work of reading it can be done on another thread.
-pub struct Harvest {}
+/// An instruction, wherever it was translated.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Executed {
+    pub(crate) offset: u16,
+    pub(crate) bytes: InstructionBytes,
+    pub(crate) is_conditional: bool,
+}
 
-impl Harvest {
-    /// Visits each label once, in ascending order, with its instructions sorted by offset. Code that
-    /// was rewritten under one label has a row for each version. No row is all zero.
-    pub fn for_each_page(&self, _visit: impl FnMut(CodeLabel, &[InstructionCount])) {}
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Tally {
+    pub(crate) count: u64,
+    pub(crate) taken: u64,
+    pub(crate) faults: u64,
+}
+
+impl Tally {
+    pub(crate) const FAULT: Self = Self { count: 0, taken: 0, faults: 1 };
+
+    pub(crate) fn completed(count: u64, taken: bool) -> Self {
+        Self { count, taken: if taken { count } else { 0 }, faults: 0 }
+    }
+
+    fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.taken += other.taken;
+        self.faults += other.faults;
+    }
 }

@@ -2,8 +2,12 @@
 
 pub(crate) mod allow_list;
 pub(crate) mod cpuid;
+pub(crate) mod exception;
 pub(crate) mod fpu;
+pub(crate) mod gates;
 mod model;
+pub(crate) mod registers;
+pub(crate) mod system;
 
 pub use model::CpuModel;
 

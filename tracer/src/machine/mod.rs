@@ -1,175 +1,287 @@
 //! The one interface through which everything drives the machine.
-#![expect(unused_variables, reason = "interface only")]
 
-use crate::devices::{DeviceConfig, Devices};
-use crate::{CodeLabel, CpuModel, Gpr, Harvest, PhysicalAddress, Ram, Ring, Stop, TableId, VirtualAddress};
+mod coherence;
+mod config;
+mod dispatch;
+mod lookup;
+mod miss;
+mod step;
+mod translated;
 
-#[derive(Debug, Clone)]
-pub struct MachineConfig {
-    /// Bytes of RAM.
-    pub memory: u64,
-    pub model: CpuModel,
-    /// Seeds RDRAND and RDSEED.
-    pub seed: u64,
-    pub devices: DeviceConfig,
-    /// Bytes of translated code that are kept before the cache is recycled.
-    pub code_cache: usize,
-    /// Flushes every cache at random moments drawn from this seed. No count may change.
-    pub flush_seed: Option<u64>,
+use std::fmt::Write;
+
+use self::coherence::RandomFlushes;
+pub use self::config::{Budget, LongModeEntry, MachineConfig, SetupError};
+use self::miss::MissState;
+use self::translated::PendingLink;
+use crate::address::PAGE_SIZE;
+use crate::cache::CodeCache;
+use crate::counts::catalog::CatalogWriter;
+use crate::counts::tables::Tables;
+use crate::cpu::gates::Gates;
+use crate::cpu::registers::Segment;
+use crate::cpu::system::SystemTable;
+use crate::devices::Devices;
+use crate::emulate::Core;
+use crate::mmu::walk::{Intent, Protection, Walk};
+use crate::mmu::{Mmu, ViewId};
+use crate::ram::Frame;
+use crate::runtime::Runtime;
+use crate::runtime::layout::SharedMemory;
+use crate::translate::Translator;
+use crate::translate::arena::Arena;
+use crate::{CodeLabel, Gpr, Harvest, PhysicalAddress, Ram, Ring, TableId, VirtualAddress};
+
+pub struct Machine {
+    core: Core,
+    runtime: Runtime,
+    mmu: Mmu,
+    cache: CodeCache,
+    tables: Tables,
+    /// What the code cache and the TLBs were filled under.
+    gates: Gates,
+    protection: Protection,
+    /// How many of the next instructions must be steps.
+    steps_due: u64,
+    /// Steps taken in ring 0 under a root that the kernel's view has not followed.
+    foreign_steps: u32,
+    pending_link: Option<PendingLink>,
+    miss: MissState,
+    /// The frame that `label_code` is about.
+    new_code: Option<Frame>,
+    /// The instruction count and the address of the last `Stop::Address`.
+    reported_stop: Option<(u64, u64)>,
+    /// Exceptions and unfinished instructions since the last pause. They use none of the budget.
+    setbacks: u32,
+    random_flushes: Option<RandomFlushes>,
+    has_named_sections: bool,
 }
-
-impl MachineConfig {
-    pub fn new(memory: u64, model: CpuModel) -> Self {
-        Self {
-            memory,
-            model,
-            seed: 0,
-            devices: DeviceConfig::default(),
-            code_cache: 512 << 20,
-            flush_seed: None,
-        }
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum SetupError {
-    #[error(
-        "this host's CPU lacks {0}; ringcov needs an Intel Broadwell, an AMD Zen or a later CPU (in a virtual machine, pass the host's CPU model through)"
-    )]
-    HostCpu(String),
-    #[error(
-        "cannot reserve memory for {what}: {source}; ask for less guest memory, or raise the limit on address space (ulimit -v)"
-    )]
-    Memory { what: &'static str, source: std::io::Error },
-}
-
-/// Ring 0 in 64-bit mode with interrupts off, CS 0x10 and the data segments 0x18.
-#[derive(Debug, Clone, Copy)]
-pub struct LongModeEntry {
-    pub ip: VirtualAddress,
-    pub page_table: PhysicalAddress,
-    pub gdt: VirtualAddress,
-    pub gdt_limit: u16,
-}
-
-/// How far one call of [`Machine::run`] may go.
-#[derive(Debug, Clone, Copy)]
-pub struct Budget {
-    /// Stop when exactly this many instructions have completed since power-on.
-    pub limit: u64,
-    /// Pause once about this many have, at no cost.
-    pub pause_after: u64,
-}
-
-pub struct Machine {}
 
 impl Machine {
     pub fn new(config: &MachineConfig) -> Result<Self, SetupError> {
-        unimplemented!()
+        let missing = config.model.missing_host_features();
+        if !missing.is_empty() {
+            return Err(SetupError::HostCpu(missing.join(", ")));
+        }
+        let failed = |what| move |source| SetupError::Memory { what, source };
+        let ram = Ram::new(config.memory).map_err(failed("the guest"))?;
+        let shared = SharedMemory::new().map_err(failed("TLBs and counters"))?;
+        let catalog = CatalogWriter::new().map_err(failed("TLBs and counters"))?;
+        let mut arena = Arena::new(config.code_cache).map_err(failed("translated code"))?;
+        let (runtime, thunks) = Runtime::new(shared.context, shared.places, shared.first_table, &mut arena)
+            .map_err(failed("translated code"))?;
+        let translator = Translator::new(arena, catalog, shared.places, thunks);
+        let mut cache = CodeCache::new(translator, shared.heat, shared.jumps, shared.slots);
+        cache.new_hot_code = config.perf_map.then(Vec::new);
+        let mmu = Mmu::new(&ram, shared.tlbs);
+        let core = Core::new(shared.registers, ram, Devices::new(&config.devices), config.model, config.seed);
+        Ok(Self {
+            gates: Gates::of(&core.system),
+            protection: Protection::of(&core.system),
+            core,
+            runtime,
+            mmu,
+            cache,
+            tables: Tables::new(shared.counters),
+            steps_due: 0,
+            foreign_steps: 0,
+            pending_link: None,
+            miss: MissState::new(),
+            new_code: None,
+            reported_stop: None,
+            setbacks: 0,
+            random_flushes: config.flush_seed.map(RandomFlushes::new),
+            has_named_sections: false,
+        })
     }
+
     pub fn enter_long_mode(&mut self, entry: LongModeEntry) {
-        unimplemented!()
+        self.core.system.cr3 = entry.page_table.0;
+        self.core.system.gdt = SystemTable { selector: 0, base: entry.gdt.0, limit: entry.gdt_limit.into() };
+        self.core.registers.selectors = [0x18; 6];
+        self.core.registers[Segment::Cs] = 0x10;
+        self.core.registers.ip = entry.ip.0;
     }
-    pub fn run(&mut self, budget: Budget) -> Stop {
-        unimplemented!()
-    }
+
     /// Instructions completed since power-on.
     pub fn instructions(&self) -> u64 {
-        unimplemented!()
+        self.core.instructions
     }
+
     /// Guest nanoseconds since power-on: one for each instruction, plus the time spent idle.
     pub fn time(&self) -> u64 {
-        unimplemented!()
+        self.core.time()
     }
+
     /// Moves the time of a halted CPU forward.
     pub fn idle_until(&mut self, time: u64) {
-        unimplemented!()
+        if self.core.halted {
+            self.core.idle_time += time.saturating_sub(self.time());
+        }
     }
+
     pub fn ram(&self) -> &Ram {
-        unimplemented!()
+        &self.core.ram
     }
+
     pub fn ram_mut(&mut self) -> &mut Ram {
-        unimplemented!()
+        &mut self.core.ram
     }
+
     /// The devices, with the RAM that they reach by DMA.
     pub fn devices(&mut self) -> (&mut Devices, &mut Ram) {
-        unimplemented!()
+        (&mut self.core.devices, &mut self.core.ram)
     }
+
     pub fn gpr(&self, register: Gpr) -> u64 {
-        unimplemented!()
+        self.core.registers[register]
     }
+
     pub fn set_gpr(&mut self, register: Gpr, value: u64) {
-        unimplemented!()
+        self.core.registers[register] = value;
     }
+
     pub fn ip(&self) -> VirtualAddress {
-        unimplemented!()
+        self.core.ip()
     }
+
     pub fn set_ip(&mut self, ip: VirtualAddress) {
-        unimplemented!()
+        self.core.registers.ip = ip.0;
     }
+
     pub fn rflags(&self) -> u64 {
-        unimplemented!()
+        self.core.rflags()
     }
+
     pub fn set_rflags(&mut self, value: u64) {
-        unimplemented!()
+        self.core.set_rflags(value);
     }
+
     pub fn ring(&self) -> Ring {
-        unimplemented!()
+        self.core.system.ring
     }
+
     pub fn cr3(&self) -> u64 {
-        unimplemented!()
+        self.core.system.cr3
     }
+
     pub fn gs_base(&self) -> u64 {
-        unimplemented!()
+        self.core.registers.gs_base
     }
+
     /// The GS base that `swapgs` would bring in.
     pub fn kernel_gs_base(&self) -> u64 {
-        unimplemented!()
+        self.core.registers.kernel_gs_base
     }
+
     /// Walks the page tables under `cr3`, ignoring permissions and leaving no trace.
     pub fn translate(&self, cr3: u64, address: VirtualAddress) -> Option<PhysicalAddress> {
-        unimplemented!()
+        let walk = Walk::new(self.ram(), cr3, Protection::NONE, address, Intent::Read, Ring::Kernel);
+        walk.ok().filter(|_| address.is_canonical()).map(|walk| walk.physical)
     }
+
     /// Reads through the page tables under `cr3`. `None` if a byte is not mapped to RAM.
     pub fn read_virtual(&self, cr3: u64, address: VirtualAddress, bytes: &mut [u8]) -> Option<()> {
-        unimplemented!()
+        split_at_pages(address, bytes.len()).try_for_each(|(address, part)| {
+            let source = self.ram().slice(self.translate(cr3, address)?, part.len()).ok()?;
+            bytes[part].copy_from_slice(source);
+            Some(())
+        })
     }
+
     /// Writes through the page tables under `cr3`, ignoring permissions. All or nothing.
     pub fn write_virtual(&mut self, cr3: u64, address: VirtualAddress, bytes: &[u8]) -> Option<()> {
-        unimplemented!()
+        let in_ram =
+            |address| self.translate(cr3, address).filter(|&found| self.ram().frame_at(found).is_some());
+        let parts =
+            split_at_pages(address, bytes.len()).map(|(address, part)| Some((in_ram(address)?, part)));
+        let parts: Vec<_> = parts.collect::<Option<_>>()?;
+        parts.into_iter().try_for_each(|(address, part)| self.core.ram.write(address, &bytes[part]).ok())
     }
+
     /// Stops before each attempt at the instruction there. Setting one drops the page's translations.
     pub fn stop_at(&mut self, address: PhysicalAddress) {
-        unimplemented!()
+        self.set_stop(address, true);
     }
+
     pub fn remove_stop(&mut self, address: PhysicalAddress) {
-        unimplemented!()
+        self.set_stop(address, false);
     }
+
+    fn set_stop(&mut self, address: PhysicalAddress, wanted: bool) {
+        if let Some(frame) = self.ram().frame_at(address) {
+            self.cache.set_stop(frame, address.page_offset() as u16, wanted);
+        }
+    }
+
     pub fn stop_on_cr3_writes(&mut self, on: bool) {
-        unimplemented!()
+        self.core.stops_on_cr3_writes = on;
     }
-    /// Answers the [`Stop::NewCode`] that `run` just returned.
+
+    /// Answers the [`Stop::NewCode`](crate::Stop::NewCode) that `run` just returned.
     pub fn label_code(&mut self, label: CodeLabel) {
-        unimplemented!()
+        if let Some(frame) = self.new_code {
+            self.cache.set_label(frame, label);
+        }
     }
+
     /// The table that is selected. One is, from power-on.
     pub fn table(&self) -> TableId {
-        unimplemented!()
+        self.tables.selected()
     }
+
     /// An empty table. It costs next to nothing until it is selected.
     pub fn new_table(&mut self) -> TableId {
-        unimplemented!()
+        self.tables.create()
     }
+
     /// User-mode TLBs live with tables, so a table for each address space is also the fastest way.
     pub fn select_table(&mut self, table: TableId) {
-        unimplemented!()
+        self.tables.select(table, self.cache.translator.catalog.catalog());
     }
+
     /// Takes a table's counts, and leaves it empty.
     pub fn harvest(&mut self, table: TableId) -> Harvest {
-        unimplemented!()
+        self.tables.harvest(table, self.cache.translator.catalog.catalog())
     }
+
     /// Takes the counts of a table that is not selected, and ends it.
     pub fn finish_table(&mut self, table: TableId) -> Harvest {
-        unimplemented!()
+        let harvest = self.harvest(table);
+        if let Some(resident) = self.tables.remove(table) {
+            self.mmu.reset(ViewId::of_resident(resident), None);
+        }
+        harvest
     }
+
+    /// New lines for `perf`'s map of generated code, if [`MachineConfig::perf_map`] is set.
+    pub fn take_perf_map(&mut self) -> String {
+        let Some(hot_code) = self.cache.new_hot_code.as_mut().map(std::mem::take) else {
+            return String::new();
+        };
+        let mut names: Vec<_> =
+            hot_code.into_iter().map(|(code, guest)| (code, format!("hot {guest:#x}"))).collect();
+        if !std::mem::replace(&mut self.has_named_sections, true) {
+            names.extend(
+                self.cache.translator.arena.unnamed_parts().map(|(code, name)| (code, name.to_owned())),
+            );
+        }
+        names.into_iter().fold(String::new(), |mut map, (code, name)| {
+            let _ = writeln!(map, "{:x} {:x} {name}", code.start, code.end - code.start);
+            map
+        })
+    }
+}
+
+/// Each page's part of `len` bytes: its address, and its place among them.
+fn split_at_pages(
+    address: VirtualAddress,
+    len: usize,
+) -> impl Iterator<Item = (VirtualAddress, std::ops::Range<usize>)> {
+    let mut done = 0;
+    std::iter::from_fn(move || {
+        let (start, here) = (done, address + done as u64);
+        done = len.min(done + (PAGE_SIZE - here.page_offset()) as usize);
+        (start < len).then_some((here, start..done))
+    })
 }

@@ -73,6 +73,13 @@ impl Fpu {
         (self.last_ip, self.last_opcode, self.last_data) = (0, 0, 0);
     }
 
+    /// Makes the x87's registers the MMX registers, as every MMX instruction does, and returns those.
+    pub(crate) fn enter_mmx(&mut self) -> [[u8; 8]; 8] {
+        self.set_words_keeping_registers(self.control(), self.status() & !(7 << 11));
+        self.legacy[TAGS] = 0xff;
+        std::array::from_fn(|number| get(self.stack_register(number), 0))
+    }
+
     /// The image lists registers from the top of the stack, so they shift when the top moves.
     fn set_words_keeping_registers(&mut self, control: u16, status: u16) {
         let old_top = self.top();

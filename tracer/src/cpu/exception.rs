@@ -1,0 +1,63 @@
+//! The exceptions that the CPU raises.
+
+/// Error codes are the fields of the variants that push one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exception {
+    Divide,
+    /// With the bits to set in DR6.
+    Debug(u64),
+    InvalidOpcode,
+    NoFpu,
+    DoubleFault,
+    InvalidTss(u16),
+    NotPresent(u16),
+    Stack(u16),
+    Protection(u16),
+    Page {
+        address: u64,
+        code: u16,
+    },
+    X87,
+    Alignment,
+    Simd,
+}
+
+impl Exception {
+    pub(crate) fn vector(self) -> u8 {
+        match self {
+            Self::Divide => 0,
+            Self::Debug(_) => 1,
+            Self::InvalidOpcode => 6,
+            Self::NoFpu => 7,
+            Self::DoubleFault => 8,
+            Self::InvalidTss(_) => 10,
+            Self::NotPresent(_) => 11,
+            Self::Stack(_) => 12,
+            Self::Protection(_) => 13,
+            Self::Page { .. } => 14,
+            Self::X87 => 16,
+            Self::Alignment => 17,
+            Self::Simd => 19,
+        }
+    }
+
+    pub(crate) fn error_code(self) -> Option<u16> {
+        match self {
+            Self::DoubleFault | Self::Alignment => Some(0),
+            Self::InvalidTss(code) | Self::NotPresent(code) | Self::Stack(code) => Some(code),
+            Self::Protection(code) | Self::Page { code, .. } => Some(code),
+            _ => None,
+        }
+    }
+
+    /// What the CPU delivers when delivering `self` raised `second`. `None` is a triple fault.
+    pub(crate) fn followed_by(self, second: Self) -> Option<Self> {
+        let contributes = |exception: Self| matches!(exception.vector(), 0 | 10..=13);
+        match self {
+            Self::DoubleFault => None,
+            Self::Page { .. } => Some(Self::DoubleFault),
+            _ if contributes(self) && contributes(second) => Some(Self::DoubleFault),
+            _ => Some(second),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The loop that decides what happens between two instructions.
+//!
+//! Everything that the guest can see is decided here by the instruction count alone. Whether the next
+//! instruction then runs as a step or in a unit, and how far that goes, changes only the speed.
+
+use super::{Budget, Machine};
+use crate::address::PAGE_SIZE;
+use crate::emulate::Trap;
+use crate::runtime::MAX_SLICE;
+use crate::stop::Stop;
+use crate::translate::MAX_UNIT;
+
+/// Generated code checks its budget at least this often, so it can overrun it by no more.
+const MAX_OVERRUN: u64 = PAGE_SIZE + MAX_UNIT as u64;
+/// A guest that makes no progress still pauses.
+const SETBACKS_PER_PAUSE: u32 = 1 << 10;
+
+/// `Err` returns to the client.
+pub(super) type Flow<T = ()> = Result<T, Stop>;
+
+impl Machine {
+    pub fn run(&mut self, budget: Budget) -> Stop {
+        self.runtime.bind_thread(self.tables.selected_resident());
+        (self.pending_link, self.new_code) = (None, None);
+        loop {
+            if let Err(stop) = self.advance(budget) {
+                return stop;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, budget: Budget) -> Flow {
+        if self.core.pending_stop.is_some() || self.core.pending_exception.is_some() {
+            self.pending_link = None;
+            return self.attend_to_pending();
+        }
+        let is_due = self.core.devices.has_interrupt(self.core.time());
+        let is_enabled = self.core.registers.interrupts;
+        if is_due && is_enabled && self.core.at_interrupt_point && !self.core.in_interrupt_shadow() {
+            self.pending_link = None;
+            return self.take_interrupt();
+        }
+        let now = self.core.instructions;
+        if now >= budget.limit {
+            return Err(Stop::Limit);
+        }
+        if self.core.halted {
+            return Err(Stop::Idle { until: self.core.devices.next_deadline().filter(|_| is_enabled) });
+        }
+        if now >= budget.pause_after || self.setbacks >= SETBACKS_PER_PAUSE {
+            self.setbacks = 0;
+            return Err(Stop::Paused);
+        }
+
+        let mut end = budget.pause_after.min(now + MAX_SLICE).min(budget.limit.saturating_sub(MAX_OVERRUN));
+        end = end.min(self.flush_at_random()?);
+        self.keep_coherent()?;
+        if end <= now
+            || self.steps_due > 0
+            || self.core.watches_instructions()
+            || self.core.in_interrupt_shadow()
+        {
+            return self.step();
+        }
+        if is_due && is_enabled {
+            end = now;
+        } else if let Some(deadline) = self.core.devices.next_deadline() {
+            end = end.min(now.saturating_add(deadline.saturating_sub(self.core.time())));
+        }
+        self.runtime.context.sti_bias = if is_due { i64::MIN / 2 } else { 0 };
+        self.run_translated(end)
+    }
+
+    fn attend_to_pending(&mut self) -> Flow {
+        if let Some(stop) = self.core.pending_stop.take() {
+            return Err(stop);
+        }
+        self.setbacks += 1;
+        self.core.pending_exception.take().map_or(Ok(()), |exception| self.core.deliver_exception(exception))
+    }
+
+    fn take_interrupt(&mut self) -> Flow {
+        match self.core.devices.acknowledge_interrupt(self.core.time()) {
+            Some(vector) if self.core.deliver_interrupt(vector)? => Err(Stop::Interrupt { vector }),
+            _ => Ok(()),
+        }
+    }
+
+    /// Deals with an attempt that did not complete. Returns whether it counts as a fault.
+    pub(super) fn handle_trap(&mut self, trap: Trap) -> Flow<bool> {
+        self.core.at_interrupt_point = false;
+        match trap {
+            Trap::Exception(exception) => {
+                self.core.pending_exception = Some(exception);
+                Ok(true)
+            }
+            Trap::Unfinished => {
+                self.setbacks += 1;
+                Ok(false)
+            }
+            Trap::Unsupported(what) => Err(Stop::Unsupported(*what)),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! From the instruction pointer to the code that runs it.
+
+use super::Machine;
+use super::dispatch::Flow;
+use crate::address::{PAGE_SIZE, VirtualAddress};
+use crate::cache::{CodeMapping, PageId};
+use crate::counts::CodeLabel;
+use crate::emulate::Attempt;
+use crate::emulate::memory::Reference;
+use crate::mmu::ViewId;
+use crate::mmu::walk::{Intent, Walk};
+use crate::ram::{Frame, Watch};
+use crate::stop::Stop;
+use crate::translate::class::Mode;
+use crate::translate::sites::UnitId;
+
+/// Empty entries and slots would stand for addresses in these pages, so code there runs as steps.
+const STEPPED_PAGES: [u64; 2] = [0, PAGE_SIZE.wrapping_neg()];
+
+impl Machine {
+    pub(super) fn mode(&self) -> Mode {
+        Mode { model: self.core.model, gates: self.gates, ring: self.core.system.ring }
+    }
+
+    /// Walks and marks the page tables for a fetch.
+    pub(super) fn fetch_from(&mut self, address: VirtualAddress) -> Attempt<(Walk, Frame)> {
+        let reference = Reference { address, ring: self.core.system.ring, via_stack: false };
+        let mut walk = self.core.walk(reference, Intent::Fetch)?;
+        let frame =
+            self.core.ram.frame_at(walk.physical).ok_or_else(|| self.core.unsupported("code outside RAM"))?;
+        walk.mark(&mut self.core.ram, Intent::Fetch);
+        Ok((walk, frame))
+    }
+
+    pub(super) fn watch_code(&mut self, frame: Frame) {
+        self.mmu.watch(&mut self.core.ram, frame, Watch::Code);
+    }
+
+    /// The label of the frame that the instruction pointer is in. Asks the client if there is none.
+    pub(super) fn label_of(&mut self, frame: Frame, walk: &Walk) -> Flow<CodeLabel> {
+        self.cache.label(frame).ok_or_else(|| {
+            let offset = walk.physical.page_offset() as usize;
+            self.watch_code(frame);
+            self.cache.note_code(frame, None, offset..offset + 1);
+            self.cache.set_label(frame, CodeLabel::default());
+            self.new_code = Some(frame);
+            Stop::NewCode { ip: self.ip(), physical: walk.physical }
+        })
+    }
+
+    /// Tells the client of a stop at the instruction pointer, once for each attempt.
+    pub(super) fn report_stop(&mut self) -> Flow {
+        let attempt = Some((self.core.instructions, self.core.registers.ip));
+        if std::mem::replace(&mut self.reported_stop, attempt) == attempt {
+            return Ok(());
+        }
+        self.translate(self.cr3(), self.ip()).map_or(Ok(()), |address| Err(Stop::Address(address)))
+    }
+
+    /// The host address of the unit to run, linking the exit that led here. `None` calls for a step.
+    #[inline]
+    pub(super) fn find_entry(&mut self, view: ViewId) -> Flow<Option<u64>> {
+        if self.pending_link.is_none()
+            && let Some(entry) = self.cache.jump_target(view, self.core.registers.ip)
+        {
+            return Ok(Some(entry));
+        }
+        self.find_entry_slowly(view)
+    }
+
+    fn find_entry_slowly(&mut self, view: ViewId) -> Flow<Option<u64>> {
+        if !self.cache.has_room() {
+            self.flush_code()?;
+        }
+        let link = self.pending_link.take();
+        let plain = link.is_some_and(|link| link.plain);
+        let Some(unit) = self.find_unit(view, plain)? else { return Ok(None) };
+        if self.cache.unit(unit).is_stop {
+            self.report_stop()?;
+        } else {
+            if !plain {
+                self.cache.remember_jump(view, self.core.registers.ip, unit);
+            }
+            // Mapping the target may have emptied the view.
+            if let Some(link) = link.filter(|link| self.cache.origin_of(view, link.unit) == link.origin) {
+                self.cache.link(view, link.exit, unit);
+            }
+        }
+        Ok(Some(self.cache.translator.arena.address(self.cache.unit(unit).entry)))
+    }
+
+    fn find_unit(&mut self, view: ViewId, plain: bool) -> Flow<Option<UnitId>> {
+        let (offset, mode) = (self.ip().page_offset() as u16, self.mode());
+        for straddles in [false, true] {
+            let Some(page) = self.find_page(view, straddles)? else { break };
+            if let Some(unit) = self.cache.unit_at(&self.core.ram, page, offset, plain, mode) {
+                return Ok(Some(unit));
+            }
+        }
+        Ok(None)
+    }
+
+    fn find_page(&mut self, view: ViewId, straddles: bool) -> Flow<Option<PageId>> {
+        let page = self.ip().page();
+        if let Some(known) = self.cache.mapped_page(view, page.0, straddles) {
+            return Ok(Some(known));
+        }
+        if STEPPED_PAGES.contains(&page.0) {
+            return Ok(None);
+        }
+        let Ok((walk, frame)) = self.fetch_from(self.ip()) else { return Ok(None) };
+        self.label_of(frame, &walk)?;
+        let Ok(next) = straddles.then(|| self.fetch_from(page + PAGE_SIZE)).transpose() else {
+            return Ok(None);
+        };
+        if self.core.ram.has_watched_writes() {
+            // Marking the page tables has written to code.
+            return Ok(None);
+        }
+        for (walk, frame) in std::iter::once((walk, frame)).chain(next) {
+            self.mmu.depend_on(&mut self.core.ram, view, &walk);
+            self.watch_code(frame);
+        }
+        let next_frame = next.map(|(_, frame)| frame);
+        Ok(Some(self.cache.map_page(view, CodeMapping { page: page.0, frame, next_frame })))
+    }
+}

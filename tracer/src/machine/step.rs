@@ -1,0 +1,118 @@
+//! Running exactly one instruction, with nothing cached but its translation.
+
+use iced_x86::Code;
+
+use super::Machine;
+use super::dispatch::Flow;
+use crate::address::{PAGE_SIZE, VirtualAddress};
+use crate::cache::decode;
+use crate::counts::{CodeLabel, Tally};
+use crate::cpu::exception::Exception;
+use crate::emulate::{Attempt, Trap};
+use crate::runtime::{EXIT_ABANDONED, EXIT_HOST_TRAP};
+use crate::stop::Stop;
+use crate::translate::class::{Class, Decoded};
+use crate::translate::is_interrupt_point;
+use crate::translate::sites::Exit;
+
+impl Machine {
+    #[inline(never)]
+    pub(super) fn step(&mut self) -> Flow {
+        self.pending_link = None;
+        if !self.cache.has_room() {
+            self.flush_code()?;
+        }
+        if let Err(breakpoint) = self.core.check_instruction_breakpoints() {
+            return self.handle_trap(breakpoint.into()).map(drop);
+        }
+        let (label, decoded) = self.fetch()?;
+        self.steps_due = self.steps_due.saturating_sub(1);
+        let is_emulated = decoded.class == Class::Emulated || decoded.instruction.code() == Code::Sti;
+        let result = if is_emulated {
+            self.core.emulate(&decoded.instruction).map(|()| false)
+        } else {
+            self.run_step(&decoded)
+        };
+        let tally = match result {
+            Ok(taken) => Tally::completed(1, taken),
+            Err(trap) => match self.handle_trap(trap)? {
+                true => Tally::FAULT,
+                false => return Ok(()),
+            },
+        };
+        self.tables.count_instruction(label, decoded.executed(), tally);
+        Ok(())
+    }
+
+    fn fetch(&mut self) -> Flow<(CodeLabel, Decoded)> {
+        let (ip, mode) = (self.ip(), self.mode());
+        let offset = ip.page_offset() as u16;
+        let (walk, frame) = self.fetch_from(ip).map_err(|trap| self.fetch_failed(trap))?;
+        let label = self.label_of(frame, &walk)?;
+        let mut next_frame = None;
+        let decoded = loop {
+            if let Some(decoded) = decode(&self.core.ram, frame, next_frame, offset, mode) {
+                break decoded;
+            }
+            let (_, next) = self.fetch_from(ip.page() + PAGE_SIZE).map_err(|trap| self.fetch_failed(trap))?;
+            self.watch_code(next);
+            next_frame = Some(next);
+        };
+        self.cache.note_code(frame, next_frame, offset.into()..decoded.successor(false) as usize);
+        if self.cache.is_stop(frame, offset) {
+            self.report_stop()?;
+        }
+        Ok((label, decoded))
+    }
+
+    fn fetch_failed(&mut self, trap: Trap) -> Stop {
+        self.handle_trap(trap).err().unwrap_or(Stop::FetchFault { ip: self.ip() })
+    }
+
+    /// Returns whether the instruction jumped.
+    fn run_step(&mut self, decoded: &Decoded) -> Attempt<bool> {
+        let mode = self.mode();
+        let entry = self.cache.step_for(decoded, mode);
+        self.core.begin(decoded.instruction.len());
+        self.miss.begin_step();
+        self.enter(entry, self.core.instructions);
+        let write = self.miss.end_step();
+
+        let taken = match self.runtime.context.exit {
+            EXIT_ABANDONED => {
+                let (place, _) = self.miss.abandoned.take().expect("the handler says where");
+                self.recover_overflow(place);
+                return Err(self.miss.trap.take().expect("a step is abandoned only for a trap"));
+            }
+            EXIT_HOST_TRAP => {
+                let (place, exception) = self.host_trap();
+                self.recover_overflow(place);
+                return Err(exception.into());
+            }
+            exit => match self.cache.translator.sites.exits[exit as usize] {
+                Exit::Link(link) => {
+                    let is_point =
+                        is_interrupt_point(decoded.offset(), i64::from(decoded.offset()) + link.target);
+                    self.core.branch(self.core.registers.ip.wrapping_add_signed(link.target), is_point);
+                    Ok(link.taken)
+                }
+                Exit::Indirect { .. } if VirtualAddress(self.runtime.context.target).is_canonical() => {
+                    self.core.branch(self.runtime.context.target, true);
+                    Ok(true)
+                }
+                Exit::Indirect { stack_change, .. } => {
+                    self.undo_stack_change(stack_change);
+                    Err(Exception::Protection(0))
+                }
+                Exit::Emulate { .. } | Exit::Step(_) => unreachable!("Rust runs those instructions itself"),
+            },
+        };
+        // A call has pushed by the time its target is checked, here as in a unit.
+        if let Some((span, size)) = write {
+            self.core.store(span, &self.miss.buffer.0[..size])?;
+        }
+        let taken = taken?;
+        self.core.complete();
+        Ok(taken)
+    }
+}

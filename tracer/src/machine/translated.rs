@@ -1,0 +1,183 @@
+//! Running units, and picking up the guest's state wherever they leave.
+
+use super::Machine;
+use super::dispatch::Flow;
+use super::miss::handle_miss;
+use crate::address::VirtualAddress;
+use crate::counts::Tally;
+use crate::counts::catalog::Prefix;
+use crate::cpu::Gpr;
+use crate::cpu::exception::Exception;
+use crate::cpu::system::cr4;
+use crate::emulate::Trap;
+use crate::mmu::ViewId;
+use crate::runtime::{EXIT_ABANDONED, EXIT_HOST_TRAP, EXIT_HOT, EXIT_RETURNED};
+use crate::translate::arena::CodeOffset;
+use crate::translate::sites::{Exit, ExitId, OverflowIn, Place, UnitId};
+
+/// The exit that has just led to the instruction pointer.
+#[derive(Clone, Copy)]
+pub(super) struct PendingLink {
+    pub(super) exit: ExitId,
+    pub(super) unit: UnitId,
+    /// The address of that unit's page.
+    pub(super) origin: u64,
+    pub(super) plain: bool,
+}
+
+impl Machine {
+    /// Runs generated code until the instruction count reaches `end`, or it leaves for another reason.
+    #[inline(always)]
+    pub(super) fn enter(&mut self, entry: u64, end: u64) {
+        let (ring, slice) = (self.core.system.ring, end - self.core.instructions);
+        if std::mem::take(&mut self.cache.has_stale_returns[ring as usize]) {
+            self.runtime.forget_returns(ring);
+        }
+        self.runtime.context.budget = slice.cast_signed() - 1;
+        self.runtime.context.final_tsc = self.core.tsc().wrapping_add(slice);
+        let prepared = self.runtime.prepare(entry, ring, handle_miss);
+        // SAFETY: `run` has bound the thread, and the caller has found the entry for this very state.
+        // The handler gets the machine, which nothing else touches meanwhile.
+        unsafe { prepared.run(std::ptr::from_mut(self)) };
+        self.runtime.finish(ring);
+        self.core.instructions = end.wrapping_add_signed(!self.runtime.context.budget);
+    }
+
+    #[inline(always)]
+    pub(super) fn run_translated(&mut self, end: u64) -> Flow {
+        let view = self.view();
+        if !self.follow_root(view) {
+            return self.step();
+        }
+        let Some(entry) = self.find_entry(view)? else { return self.step() };
+        self.cache.switch_to(view);
+        let start = self.core.instructions;
+        self.enter(entry, end);
+        // Where units have completed and none of the exits below says otherwise, no interrupt was due.
+        self.core.at_interrupt_point &= self.core.instructions == start;
+        match self.runtime.context.exit {
+            EXIT_ABANDONED => {
+                let (place, origin) = self.miss.abandoned.take().expect("the handler says where");
+                self.give_up_at(place, origin);
+                self.steps_due = 1;
+            }
+            EXIT_HOT => return self.promote(view, UnitId(self.runtime.context.payload as u32)),
+            EXIT_HOST_TRAP => {
+                let (place, exception) = self.host_trap();
+                return self.fault_at(place, self.cache.origin_of(view, place.unit), exception.into());
+            }
+            EXIT_RETURNED => {
+                (self.core.registers.ip, self.core.at_interrupt_point) = (self.runtime.context.target, true)
+            }
+            exit => return self.take_exit(view, ExitId(exit)),
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn take_exit(&mut self, view: ViewId, exit: ExitId) -> Flow {
+        match self.cache.translator.sites.exits[exit.0 as usize] {
+            Exit::Link(link) => {
+                let origin = self.cache.origin_of(view, link.unit);
+                self.core.registers.ip = origin.wrapping_add_signed(link.target);
+                self.core.at_interrupt_point = link.is_interrupt_point;
+                self.pending_link = Some(PendingLink { exit, unit: link.unit, origin, plain: link.plain });
+            }
+            Exit::Indirect { .. } if VirtualAddress(self.runtime.context.target).is_canonical() => {
+                (self.core.registers.ip, self.core.at_interrupt_point) = (self.runtime.context.target, true);
+            }
+            Exit::Indirect { place, counter, stack_change } => {
+                counter.into_iter().for_each(|counter| self.tables.change_counter(counter, -1));
+                self.core.instructions -= u64::from(place.completed) + 1;
+                self.undo_stack_change(stack_change);
+                return self.fault_at(
+                    place,
+                    self.cache.origin_of(view, place.unit),
+                    Exception::Protection(0).into(),
+                );
+            }
+            Exit::Emulate { place, counter, ref instruction } => {
+                let instruction = **instruction;
+                self.move_to(place, self.cache.origin_of(view, place.unit));
+                match self.core.emulate(&instruction) {
+                    Ok(()) => self.tables.change_counter(counter, 1),
+                    Err(trap) => return self.count_failed_attempt(place, trap),
+                }
+            }
+            Exit::Step(place) => {
+                self.give_up_at(place, self.cache.origin_of(view, place.unit));
+                self.steps_due = 1;
+            }
+        }
+        Ok(())
+    }
+
+    fn promote(&mut self, view: ViewId, unit: UnitId) -> Flow {
+        self.core.registers.ip = self.cache.origin_of(view, unit) + u64::from(self.cache.unit(unit).offset);
+        if !self.cache.has_room() {
+            return self.flush_code();
+        }
+        let mode = self.mode();
+        self.cache.promote(&self.core.ram, view, unit, mode);
+        Ok(())
+    }
+
+    pub(super) fn undo_stack_change(&mut self, change: i32) {
+        self.core.registers[Gpr::Rsp] = self.core.registers[Gpr::Rsp].wrapping_add_signed((-change).into());
+    }
+
+    pub(super) fn host_trap(&self) -> (Place, Exception) {
+        let payload = self.runtime.context.payload;
+        let place = self.cache.translator.sites.traps.get(&CodeOffset(payload as u32));
+        let exception = match payload >> 32 {
+            0 => Exception::Divide,
+            16 => Exception::X87,
+            19 if self.core.system.cr4 & cr4::OSXMMEXCPT == 0 => Exception::InvalidOpcode,
+            19 => Exception::Simd,
+            _ => Exception::Protection(0),
+        };
+        (*place.expect("only instructions that are known to trap do"), exception)
+    }
+
+    pub(super) fn recover_overflow(&mut self, place: Place) {
+        match place.overflow {
+            OverflowIn::Memory => {}
+            OverflowIn::Host => self.core.registers.overflow = self.runtime.context.host_overflow,
+            OverflowIn::Neither => self.core.registers.overflow = false,
+        }
+    }
+
+    /// Completes the guest's state for a unit that has left before an instruction.
+    #[inline]
+    fn move_to(&mut self, place: Place, origin: u64) {
+        self.recover_overflow(place);
+        self.core.registers.ip = origin + u64::from(place.offset);
+        self.core.instructions += u64::from(place.completed);
+        self.core.at_interrupt_point &= place.completed == 0;
+    }
+
+    fn count_up_to(&mut self, place: Place) {
+        let (label, path) = (self.cache.label_of(place.unit), self.cache.unit(place.unit).path);
+        self.tables.count_prefix(Prefix { label, path, len: place.completed.into(), turns_off: false });
+    }
+
+    fn give_up_at(&mut self, place: Place, origin: u64) {
+        self.move_to(place, origin);
+        self.count_up_to(place);
+    }
+
+    fn fault_at(&mut self, place: Place, origin: u64, trap: Trap) -> Flow {
+        self.move_to(place, origin);
+        self.count_failed_attempt(place, trap)
+    }
+
+    fn count_failed_attempt(&mut self, place: Place, trap: Trap) -> Flow {
+        self.count_up_to(place);
+        if self.handle_trap(trap)? {
+            let index = self.cache.unit(place.unit).path + u32::from(place.completed);
+            let instruction = self.cache.translator.catalog.catalog().step(index).instruction;
+            self.tables.count_instruction(self.cache.label_of(place.unit), instruction, Tally::FAULT);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,175 @@
+//! Decoding, and the choice of how each instruction is run.
+
+use iced_x86::{Code, Decoder, DecoderError, Instruction, Mnemonic, OpKind, Register};
+
+use crate::counts::{Executed, InstructionBytes};
+use crate::cpu::allow_list::{CopyRule, ExecutionUnit, copy_rule};
+use crate::cpu::exception::Exception;
+use crate::cpu::gates::Gates;
+use crate::cpu::{CpuModel, Ring};
+
+pub(crate) const MAX_INSTRUCTION: usize = 15;
+
+/// All that a translation depends on, besides the code.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Mode {
+    pub(crate) model: CpuModel,
+    pub(crate) gates: Gates,
+    pub(crate) ring: Ring,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Class {
+    Copy(CopyRule),
+    Nop,
+    /// `bt` and kin, with memory and a register.
+    BitString,
+    Push,
+    PushFlags,
+    Pop,
+    Leave,
+    /// `cld`, `std`, `cli` or `sti`.
+    SetFlag,
+    SwapGs,
+    ReadTsc,
+    /// A selector, or the FS or GS base.
+    ReadSegment,
+    Jump,
+    Conditional,
+    /// `loop` and `jrcxz`, which have no opposite.
+    Counted,
+    Call,
+    IndirectJump,
+    IndirectCall,
+    Return,
+    /// Run by Rust, as is everything that can only fault.
+    Emulated,
+}
+
+impl Class {
+    pub(crate) fn is_conditional(self) -> bool {
+        matches!(self, Self::Conditional | Self::Counted)
+    }
+
+    /// Whether a unit can go on after it.
+    pub(super) fn continues(self) -> bool {
+        !matches!(self, Self::Call | Self::IndirectJump | Self::IndirectCall | Self::Return | Self::Emulated)
+    }
+
+    pub(crate) fn ends_block(self) -> bool {
+        !self.continues() || self.is_conditional() || self == Self::Jump
+    }
+}
+
+/// An instruction whose addresses count from the start of its page.
+#[derive(Clone, Copy)]
+pub(crate) struct Decoded {
+    pub(crate) instruction: Instruction,
+    pub(crate) class: Class,
+    pub(crate) bytes: InstructionBytes,
+    /// Whether its unit goes on at its target.
+    pub(crate) taken: bool,
+}
+
+impl Decoded {
+    /// `None` if the instruction is longer than `code`.
+    pub(crate) fn new(code: &[u8], offset: u16, mode: Mode) -> Option<Self> {
+        let mut decoder = Decoder::with_ip(64, code, offset.into(), mode.model.decoder_options());
+        let mut instruction = decoder.decode();
+        if decoder.last_error() == DecoderError::NoMoreBytes && code.len() < MAX_INSTRUCTION {
+            return None;
+        }
+        mode.model.adapt(&mut instruction);
+        let class = classify(&instruction, mode);
+        let bytes = InstructionBytes::new(&code[..instruction.len()]);
+        Some(Self { instruction, class, bytes, taken: class == Class::Jump })
+    }
+
+    pub(crate) fn offset(&self) -> u16 {
+        self.instruction.ip() as u16
+    }
+
+    pub(crate) fn executed(&self) -> Executed {
+        Executed { offset: self.offset(), bytes: self.bytes, is_conditional: self.class.is_conditional() }
+    }
+
+    /// Where it goes on, from the start of its page.
+    pub(crate) fn successor(&self, taken: bool) -> i64 {
+        if taken { self.instruction.near_branch64() } else { self.instruction.next_ip() }.cast_signed()
+    }
+}
+
+/// The `nop` with which a guest calls the machine's client.
+pub(crate) fn is_host_call(instruction: &Instruction) -> bool {
+    instruction.code() == Code::Nop_rm32
+        && instruction.len() == 8
+        && instruction.memory_displacement64() == u32::from_le_bytes(*b"RCOV").into()
+        && (instruction.memory_base(), instruction.memory_index()) == (Register::RAX, Register::RAX)
+        && instruction.memory_index_scale() == 1
+}
+
+/// The exception, if any, that the control registers have for a form on the allow list.
+pub(crate) fn check_gates(code: Code, unit: ExecutionUnit, gates: Gates) -> Result<(), Exception> {
+    if code == Code::Wait { gates.check_wait() } else { gates.check(unit) }
+}
+
+fn classify(instruction: &Instruction, mode: Mode) -> Class {
+    use Code::*;
+    let code = instruction.code();
+    if !mode.model.has(instruction) || code == Fninit {
+        return Class::Emulated;
+    }
+    if let Some(rule) = copy_rule(code) {
+        let tests_bit =
+            matches!(code.mnemonic(), Mnemonic::Bt | Mnemonic::Bts | Mnemonic::Btr | Mnemonic::Btc);
+        return match check_gates(code, rule.unit, mode.gates) {
+            Err(_) => Class::Emulated,
+            _ if tests_bit && instruction.op_kinds().eq([OpKind::Memory, OpKind::Register]) => {
+                Class::BitString
+            }
+            _ => Class::Copy(rule),
+        };
+    }
+    let in_kernel = mode.ring == Ring::Kernel;
+    let to_register = instruction.op0_kind() == OpKind::Register;
+    match code {
+        Push_r64 | Push_rm64 | Pushq_imm8 | Pushq_imm32 => Class::Push,
+        Pushfq => Class::PushFlags,
+        Pop_r64 | Pop_rm64 if to_register => Class::Pop,
+        Leaveq => Class::Leave,
+        Cld | Std => Class::SetFlag,
+        Cli | Sti if in_kernel => Class::SetFlag,
+        Swapgs if in_kernel => Class::SwapGs,
+        Rdtsc | Rdtscp if in_kernel || !mode.gates.hides_tsc() => Class::ReadTsc,
+        Mov_r32m16_Sreg | Mov_r64m16_Sreg if to_register => Class::ReadSegment,
+        Rdfsbase_r64 | Rdgsbase_r64 if mode.gates.has_fsgsbase() => Class::ReadSegment,
+        Jmp_rel8_64 | Jmp_rel32_64 => Class::Jump,
+        Call_rel32_64 => Class::Call,
+        Jmp_rm64 => Class::IndirectJump,
+        Call_rm64 => Class::IndirectCall,
+        Retnq | Retnq_imm16 => Class::Return,
+        Invlpg_m | Wbinvd | Invd if in_kernel => Class::Nop,
+        _ if code.is_jcc_short_or_near() => Class::Conditional,
+        _ if code.is_loop() || code.is_loopcc() || code.is_jcx_short() => Class::Counted,
+        _ if is_hint(code.mnemonic()) && !is_host_call(instruction) => Class::Nop,
+        _ => Class::Emulated,
+    }
+}
+
+/// With one CPU and no caches, these do nothing.
+fn is_hint(mnemonic: Mnemonic) -> bool {
+    use Mnemonic::*;
+    matches!(
+        mnemonic,
+        Nop | Pause
+            | Lfence
+            | Sfence
+            | Mfence
+            | Prefetch
+            | Prefetchw
+            | Prefetchnta
+            | Prefetcht0
+            | Prefetcht1
+            | Prefetcht2
+    )
+}

@@ -1,0 +1,94 @@
+//! The system instructions that are common and simple enough to need no exit.
+
+use std::mem::offset_of;
+
+use iced_x86::{Code, Instruction, Register};
+
+use super::Emitter;
+use super::arena::Section;
+use super::asm::{A, B, BUDGET, Condition, Mem, RAX, RDX};
+use super::sites::Exit;
+use crate::cpu::allow_list::ExecutionUnit;
+use crate::cpu::registers::Registers;
+use crate::runtime::layout::Context;
+
+impl Emitter<'_> {
+    fn register_field(&self, offset: usize) -> Mem {
+        Mem::low(self.places.register(offset))
+    }
+
+    /// Has the state that an instruction works on brought into the host's registers.
+    pub(super) fn need_unit(&mut self, unit: ExecutionUnit) {
+        let thunk = match unit {
+            ExecutionUnit::Sse | ExecutionUnit::Avx if !self.has_vectors => self.thunks.need_vectors,
+            ExecutionUnit::X87 | ExecutionUnit::Mmx if !self.has_x87 => self.thunks.need_x87,
+            _ => return,
+        };
+        self.borrow_overflow();
+        self.asm.call(thunk);
+        self.has_vectors = true;
+        self.has_x87 |= thunk == self.thunks.need_x87;
+    }
+
+    pub(super) fn note_x87_instruction(&mut self, instruction: &Instruction) {
+        self.load_code_address(instruction.ip().cast_signed());
+        self.asm.store(self.register_field(offset_of!(Registers, fpu.last_ip)), B);
+    }
+
+    pub(super) fn set_flag(&mut self, instruction: &Instruction) {
+        let (flag, value) = match instruction.code() {
+            Code::Cld => (offset_of!(Registers, direction), false),
+            Code::Std => (offset_of!(Registers, direction), true),
+            Code::Cli => (offset_of!(Registers, interrupts), false),
+            _ => {
+                self.step_if_interrupt_is_near();
+                (offset_of!(Registers, interrupts), true)
+            }
+        };
+        self.asm.store_bool(self.register_field(flag), value);
+    }
+
+    /// An `sti` can stay inline unless an interrupt is due after the instruction that follows it.
+    fn step_if_interrupt_is_near(&mut self) {
+        self.borrow_overflow();
+        self.asm.load(B, Mem::low(self.places.context(offset_of!(Context, sti_bias))));
+        self.asm.lea(B, Mem::at(B, -(self.index as i32 + 2)).indexed(BUDGET, 1));
+        self.asm.adox(B, B);
+        self.asm.jump_if(Condition::OVERFLOW, self.asm.end_of(Section::Stubs));
+        let exit = self.add_exit(Exit::Step(self.place()));
+        self.exit_stub(exit);
+    }
+
+    pub(super) fn swap_gs(&mut self) {
+        let [current, other] = [offset_of!(Registers, gs_base), offset_of!(Registers, kernel_gs_base)]
+            .map(|offset| self.register_field(offset));
+        self.asm.load(A, current);
+        self.asm.load(B, other);
+        self.asm.store(current, B);
+        self.asm.store(other, A);
+    }
+
+    pub(super) fn read_tsc(&mut self, instruction: &Instruction) {
+        self.asm.load(RAX, BUDGET);
+        self.asm.not(RAX);
+        self.asm.load(B, Mem::low(self.places.context(offset_of!(Context, final_tsc))));
+        self.asm.lea(RAX, Mem::at(RAX, self.index as i32).indexed(B, 1));
+        self.asm.rotate_right(RDX, RAX, 32);
+        self.asm.load_unsigned(RDX, RDX, 4);
+        self.asm.load_unsigned(RAX, RAX, 4);
+        if instruction.code() == Code::Rdtscp {
+            self.asm.load_unsigned(B, self.register_field(offset_of!(Registers, tsc_aux)), 4);
+            self.asm.store(self.guest(Register::RCX), B);
+        }
+    }
+
+    pub(super) fn read_segment(&mut self, instruction: &Instruction) {
+        let (field, size) = match instruction.code() {
+            Code::Rdfsbase_r64 => (offset_of!(Registers, fs_base), 8),
+            Code::Rdgsbase_r64 => (offset_of!(Registers, gs_base), 8),
+            _ => (offset_of!(Registers, selectors) + 2 * instruction.op1_register().number(), 2),
+        };
+        self.asm.load_unsigned(B, self.register_field(field), size);
+        self.asm.store(self.guest(instruction.op0_register()), B);
+    }
+}
