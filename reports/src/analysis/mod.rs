@@ -187,12 +187,6 @@ impl Analysed<'_> {
             && self.sources.as_ref().is_none_or(|(files, without)| *without || files.contains(&true))
     }
 
-    /// How often the instruction at an address of the symbols completed.
-    pub(crate) fn count_at(&self, address: u64) -> u64 {
-        let from = &self.executed[self.executed.partition_point(|row| row.address < address)..];
-        from.iter().take_while(|row| row.address == address).map(|row| row.count).sum()
-    }
-
     fn drop_unselected(&mut self) {
         let mut rows = std::mem::take(&mut self.code.rows);
         rows.retain(|row| self.selects(self.code.symbol_address(row.section, row.address)));

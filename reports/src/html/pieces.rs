@@ -9,14 +9,15 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 
 use coverage_db::{Context, Ring, SpaceKind};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::names::tree_paths;
 use crate::analysis::Analysed;
 use crate::blocks::blocks;
-use crate::profile::executed_functions;
+use crate::coverage::FunctionProfile;
+use crate::profile::{executed_functions, function_identity};
 use crate::report::ModuleReport;
 use crate::text::shell_line;
 use crate::{Error, Report, Totals};
@@ -90,12 +91,10 @@ impl<'a> Pieces<'a> {
         for (number, summary) in modules.iter().enumerate() {
             let module = &analysis.modules[summary.index];
             let rows = executed_functions(module).into_iter();
-            hottest.extend(rows.filter_map(|row| Some((number, module, row.function?, row.instructions))));
+            hottest.extend(rows.filter_map(|row| Some((number, self.function_row(module, &row)?))));
         }
-        hottest.sort_by_key(|&(.., instructions)| Reverse(instructions));
-        let hottest = hottest.iter().take(TOP).map(|&(number, module, function, instructions)| {
-            (number, self.function_row(module, function, instructions))
-        });
+        hottest.sort_by_key(|&(_, (_, _, instructions, ..))| Reverse(instructions));
+        hottest.truncate(TOP);
         let mut busiest: Vec<_> = self.processes.iter().collect();
         busiest.sort_by_key(|process| Reverse(process.user + process.kernel + process.interrupt));
         busiest.truncate(TOP);
@@ -111,7 +110,7 @@ impl<'a> Pieces<'a> {
             "interrupt": sum(|process| process.interrupt),
             "modules": module_rows.collect::<Vec<_>>(),
             "files": tree_paths(self.report).into_iter().zip(totals).collect::<Vec<_>>(),
-            "hottest": hottest.collect::<Vec<_>>(),
+            "hottest": hottest,
             "busiest": busiest,
             "processes": self.processes.len(),
         })
@@ -120,18 +119,21 @@ impl<'a> Pieces<'a> {
     pub(super) fn module(&self, summary: &ModuleReport) -> ModulePiece<'a> {
         let module = &self.report.analysis.modules[summary.index];
         let (code, symbols) = (&module.code, &module.symbols);
-        let ran: FxHashMap<_, _> =
-            executed_functions(module).into_iter().map(|row| (row.function, row.instructions)).collect();
-        let functions = (0..symbols.functions.len()).filter_map(|index| {
-            let entry = symbols.functions[index].entry;
-            // Of functions that share their code, one has the instructions.
-            let is_listed = module.selects(entry) && symbols.function_at(entry) == Some(index);
-            let instructions = ran.get(&Some(index)).copied().or(is_listed.then_some(0))?;
-            Some(self.function_row(module, index, instructions))
-        });
+        let mut functions = executed_functions(module);
+        let has_nameless_code = functions.iter().any(|row| row.function.is_none());
+        let mut listed: FxHashSet<_> =
+            functions.iter().filter_map(|row| Some(function_identity(symbols, row.function?))).collect();
+        for (index, function) in symbols.functions.iter().enumerate() {
+            // An alias of a function that ran is not one that never did.
+            let is_missed =
+                module.selects(function.entry) && symbols.function_at(function.entry) == Some(index);
+            if is_missed && listed.insert(function_identity(symbols, index)) {
+                functions.push(FunctionProfile { function: Some(index), count: 0, instructions: 0 });
+            }
+        }
         let bitness = if symbols.layout.is_64_bit || symbols.layout.segments.is_empty() { 64 } else { 32 };
         let mut nameless = Vec::new();
-        if ran.contains_key(&None) {
+        if has_nameless_code {
             nameless = blocks(code, bitness, |address| symbols.code_at(address));
             nameless.retain(|it| symbols.function_at(code.symbol_address(it.section, it.address)).is_none());
         }
@@ -143,7 +145,7 @@ impl<'a> Pieces<'a> {
             files: files
                 .filter_map(|(path, it)| Some((*self.file_numbers.get(path.as_os_str())?, six(*it))))
                 .collect(),
-            functions: functions.collect(),
+            functions: functions.iter().filter_map(|row| self.function_row(module, row)).collect(),
             blocks: nameless.into_iter().map(block).collect(),
         }
     }
@@ -155,13 +157,13 @@ impl<'a> Pieces<'a> {
         functions.map(|(file, it)| (symbols::demangle(&it.name), file, it.line, it.is_hit.into())).collect()
     }
 
-    fn function_row(&self, module: &'a Analysed, index: usize, instructions: u64) -> FunctionRow<'a> {
-        let function = &module.symbols.functions[index];
+    fn function_row(&self, module: &'a Analysed, row: &FunctionProfile) -> Option<FunctionRow<'a>> {
+        let function = &module.symbols.functions[row.function?];
         let place = function.declared_at.or_else(|| module.symbols.line_at(function.entry));
         let path = place.map(|place| module.symbols.files[place.file.0 as usize].path.as_os_str());
         let file = path.and_then(|path| self.file_numbers.get(path).copied());
         let name = symbols::demangle(&function.name);
-        (name, module.count_at(function.entry), instructions, file, place.map(|place| place.line))
+        Some((name, row.count, row.instructions, file, place.map(|place| place.line)))
     }
 }
 

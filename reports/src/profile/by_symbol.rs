@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use symbols::{SourceLine, Symbols};
 
 use crate::analysis::{Analysed, Analysis, Depth};
 use crate::coverage::{FunctionProfile, by_function, by_line};
@@ -38,12 +40,24 @@ pub(super) fn functions(selection: &Selection, resources: &Resources) -> Result<
 
 /// The functions that hold the module's selected instructions.
 pub(crate) fn executed_functions(module: &Analysed) -> Vec<FunctionProfile> {
-    let mut rows = by_function(&module.symbols, &module.code.executed());
-    for row in &mut rows {
-        // The entry itself may lie outside the selection.
-        row.count = row.function.map_or(0, |index| module.count_at(module.symbols.functions[index].entry));
+    let all = by_function(&module.symbols, &module.executed);
+    let selected = module.code.executed();
+    if selected.len() == module.executed.len() {
+        return all;
     }
+    // A function's entry may lie outside the selection.
+    let identity =
+        |row: &FunctionProfile| row.function.map(|index| function_identity(&module.symbols, index));
+    let counts: FxHashMap<_, _> = all.iter().map(|row| (identity(row), row.count)).collect();
+    let mut rows = by_function(&module.symbols, &selected);
+    rows.iter_mut().for_each(|row| row.count = counts[&identity(row)]);
     rows
+}
+
+/// Equal for the clones and parts of one function of the source, which [`by_function`] gives one row.
+pub(crate) fn function_identity(symbols: &Symbols, index: usize) -> (Result<SourceLine, usize>, &str) {
+    let function = &symbols.functions[index];
+    (function.declared_at.ok_or(index), &function.name)
 }
 
 pub(super) fn lines(selection: &Selection, resources: &Resources) -> Result<Table, Error> {

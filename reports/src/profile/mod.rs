@@ -4,7 +4,7 @@ mod by_address;
 mod by_record;
 mod by_symbol;
 
-pub(crate) use self::by_symbol::executed_functions;
+pub(crate) use self::by_symbol::{executed_functions, function_identity};
 use crate::{Error, Resources, Selection, Table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
