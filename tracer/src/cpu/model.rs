@@ -9,7 +9,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::LazyLock;
 
-use iced_x86::{Code, CpuidFeature, DecoderOptions, Instruction, Mnemonic};
+use iced_x86::{Code, CpuidFeature, DecoderOptions, Instruction, Mnemonic, Register};
 
 /// A level of the x86-64 psABI. Later levels include earlier ones.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -86,6 +86,10 @@ impl CpuModel {
         if !instruction.is_string_instruction() {
             instruction.set_has_rep_prefix(false);
             instruction.set_has_repne_prefix(false);
+        }
+        // The other segments' prefixes do not even decide between #SS and #GP.
+        if !matches!(instruction.segment_prefix(), Register::FS | Register::GS) {
+            instruction.set_segment_prefix(Register::None);
         }
     }
 

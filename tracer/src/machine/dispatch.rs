@@ -7,13 +7,15 @@ use super::{Budget, Machine};
 use crate::address::PAGE_SIZE;
 use crate::emulate::Trap;
 use crate::runtime::MAX_SLICE;
-use crate::stop::Stop;
+use crate::stop::{Stop, Unsupported};
 use crate::translate::MAX_UNIT;
 
 /// Generated code checks its budget at least this often, so it can overrun it by no more.
 const MAX_OVERRUN: u64 = PAGE_SIZE + MAX_UNIT as u64;
 /// A guest that makes no progress still pauses.
 const SETBACKS_PER_PAUSE: u32 = 1 << 10;
+/// The frames of this many nested exceptions would overflow any kernel's stack.
+const MAX_EXCEPTION_CHAIN: u32 = 1 << 14;
 
 /// `Err` returns to the client.
 pub(super) type Flow<T = ()> = Result<T, Stop>;
@@ -77,7 +79,20 @@ impl Machine {
             return Err(stop);
         }
         self.setbacks += 1;
+        self.check_progress()?;
         self.core.pending_exception.take().map_or(Ok(()), |exception| self.core.deliver_exception(exception))
+    }
+
+    /// Time is the instruction count, so no limit or timer would end a handler that only ever faults.
+    fn check_progress(&mut self) -> Flow {
+        let (at, exceptions) = self.exception_chain;
+        let exceptions = if at == self.core.instructions { exceptions + 1 } else { 1 };
+        self.exception_chain = (self.core.instructions, exceptions);
+        if exceptions <= MAX_EXCEPTION_CHAIN {
+            return Ok(());
+        }
+        let what = "an exception handler whose first instruction faults for ever";
+        Err(Stop::Unsupported(Unsupported::Feature { ip: self.ip(), what }))
     }
 
     fn take_interrupt(&mut self) -> Flow {

@@ -150,7 +150,8 @@ impl Machine {
         }
         let (mut walk, frame) = self.walk_to_ram(reference, intent)?;
         let ram = &mut self.core.ram;
-        if site.is_shared && !walk.is_marked(intent) {
+        // Page 0 never enters a TLB, so a unit would not hear that it has lost it.
+        if site.is_shared && (!walk.is_marked(intent) || reference.address.page().0 == 0) {
             return None;
         }
         walk.mark(ram, intent);

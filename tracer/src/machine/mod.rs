@@ -53,6 +53,8 @@ pub struct Machine {
     reported_stop: Option<(u64, u64)>,
     /// Exceptions and unfinished instructions since the last pause. They use none of the budget.
     setbacks: u32,
+    /// The instruction count at the last exception, and how many there were at that count.
+    exception_chain: (u64, u32),
     random_flushes: Option<RandomFlushes>,
     has_named_sections: bool,
 }
@@ -90,6 +92,7 @@ impl Machine {
             new_code: None,
             reported_stop: None,
             setbacks: 0,
+            exception_chain: (0, 0),
             random_flushes: config.flush_seed.map(RandomFlushes::new),
             has_named_sections: false,
         })

@@ -82,7 +82,10 @@ impl Machine {
             EXIT_ABANDONED => {
                 let (place, _) = self.miss.abandoned.take().expect("the handler says where");
                 self.recover_overflow(place);
-                return Err(self.miss.trap.take().expect("a step is abandoned only for a trap"));
+                let trap = self.miss.trap.take().expect("a step is abandoned only for a trap");
+                // The host would have raised this before it came to the operand.
+                let is_overtaken = decoded.waits_for_x87() && self.core.registers.fpu.has_pending_exception();
+                return Err(if is_overtaken { Exception::X87.into() } else { trap });
             }
             EXIT_HOST_TRAP => {
                 let (place, exception) = self.host_trap();

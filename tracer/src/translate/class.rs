@@ -93,6 +93,12 @@ impl Decoded {
         Executed { offset: self.offset(), bytes: self.bytes, is_conditional: self.class.is_conditional() }
     }
 
+    /// Whether a pending x87 exception is raised before this copied instruction, if it has a memory operand.
+    pub(crate) fn waits_for_x87(&self) -> bool {
+        matches!(self.class, Class::Copy(CopyRule { unit: ExecutionUnit::X87 | ExecutionUnit::Mmx, .. }))
+            && !matches!(self.instruction.mnemonic(), Mnemonic::Fnstcw | Mnemonic::Fnstsw)
+    }
+
     /// Where it goes on, from the start of its page.
     pub(crate) fn successor(&self, taken: bool) -> i64 {
         if taken { self.instruction.near_branch64() } else { self.instruction.next_ip() }.cast_signed()

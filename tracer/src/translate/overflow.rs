@@ -43,8 +43,8 @@ pub(super) fn depends_on_overflow(instruction: &Instruction) -> bool {
     match instruction.mnemonic() {
         // Every CPU computes it from the operands, though it is undefined for most counts.
         Shl | Sal | Shr | Sar if instruction.op1_kind() != OpKind::Register => false,
-        Shl | Sal | Shr | Sar | Rol | Ror | Rcl | Rcr if instruction.op1_register() == Register::CL => true,
-        Shld | Shrd => true,
+        Shl | Sal | Shr | Sar | Rol | Ror if instruction.op1_register() == Register::CL => true,
+        Rcl | Rcr | Shld | Shrd => true,
         _ => instruction.rflags_undefined() & RflagsBits::OF != 0,
     }
 }
@@ -94,7 +94,9 @@ impl Emitter<'_> {
 
     /// Call after a guest instruction.
     pub(super) fn note_flags_of(&mut self, instruction: &Instruction) {
-        if instruction.rflags_modified() & RflagsBits::OF != 0 {
+        // iced takes a full turn through the carry for no change, but it leaves OF undefined.
+        let turns = matches!(instruction.mnemonic(), Mnemonic::Rcl | Mnemonic::Rcr);
+        if turns || instruction.rflags_modified() & RflagsBits::OF != 0 {
             let is_clear =
                 instruction.rflags_cleared() & RflagsBits::OF != 0 && !depends_on_overflow(instruction);
             let in_memory = is_clear && self.overflow.is_clear && self.overflow.in_memory;
