@@ -1,0 +1,131 @@
+//! Every instruction form, from random states, against the host CPU.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+use iced_x86::{Code, Instruction, Mnemonic};
+
+use crate::oracle::{self, Arena, Case, Outcome, forms, run_on_host, single};
+use crate::seeds;
+use crate::support::Way;
+use crate::support::layout::vector;
+
+#[test]
+fn every_form_gives_the_hosts_result() {
+    let mut arena = Arena::new(Way::Translated, 0);
+    let mut failures = BTreeMap::new();
+    let mut vectors = BTreeSet::new();
+    let forms = forms::comparable_forms();
+    assert!(forms.len() > 1800, "{}", forms.len());
+    for form in forms {
+        let mut completed = false;
+        for seed in seeds(if is_only_copied(form) { 24 } else { 160 }) {
+            let case = single::case(&mut Rng::with_seed(seed << 16 | form as u64), form);
+            let host = run_on_host(&case);
+            completed |= host.faults.is_empty();
+            vectors.extend(host.faults.iter().map(|fault| fault.vector));
+            if let Err(problem) = check(&mut arena, &case, host, seed % 24 == 0) {
+                let instruction = case.instruction_at(case.registers.ip).unwrap();
+                let bytes = &case.code[32..][..instruction.len()];
+                let report = format!(
+                    "{form:?}, seed {seed}: {instruction} {bytes:02x?}\n  {}\n{problem}",
+                    case.registers
+                );
+                failures.entry(form.mnemonic()).or_insert(report);
+            }
+        }
+        let always_faults = form.is_privileged() || form.flow_control() == iced_x86::FlowControl::Exception;
+        assert!(completed || always_faults, "no case of {form:?} completed on the host");
+        arena.guest.harvest();
+    }
+    let reports: Vec<_> = failures.values().take(40).cloned().collect();
+    assert!(failures.is_empty(), "{}\nfailed: {:?}", reports.join("\n"), failures.keys());
+    use vector::*;
+    assert_eq!(vectors, [DE, UD, SS, GP, PF, MF, XM].into());
+}
+
+/// Vector arithmetic is most of the forms, and all of it takes the same path through the translator.
+fn is_only_copied(form: Code) -> bool {
+    let operands = format!("{form:?}");
+    operands.contains("mm")
+        && !operands.contains("imm")
+        && !operands.contains("ask")
+        && !operands.contains("gather")
+        || operands.contains("xmmm")
+}
+
+fn check(arena: &mut Arena, case: &Case, mut host: Outcome, also_hot: bool) -> Result<(), String> {
+    let same = |got: &Outcome, expected: &Outcome, what: &str| match got == expected {
+        true => Ok(()),
+        false => Err(format!("  {what}:\n{}", got.differences(expected))),
+    };
+    arena.load_code(case);
+    arena.guest.way = Way::Stepped;
+    let stepped = arena.run(case);
+    let instruction = case.instruction_at(case.registers.ip).unwrap();
+    undo_pieces(case, &instruction, &mut host, &stepped);
+    let [ours, hosts] = [stepped.clone(), host].map(|outcome| defined(case, &instruction, outcome));
+    // Whether these fault on bytes that their mask leaves out is up to the CPU.
+    let is_open =
+        matches!(instruction.mnemonic(), Mnemonic::Maskmovq | Mnemonic::Maskmovdqu | Mnemonic::Vmaskmovdqu)
+            && hosts.faults.iter().any(|fault| fault.vector != vector::MF);
+    if !is_open {
+        same(&ours, &hosts, "a step, against the host")?;
+    }
+
+    arena.guest.way = Way::Translated;
+    arena.remap();
+    same(&arena.run(case), &stepped, "with an empty TLB, against a step")?;
+    same(&arena.run(case), &stepped, "with a filled TLB, against a step")?;
+    if also_hot {
+        arena.warm_up(case);
+        same(&arena.run(case), &stepped, "hot, against a step")?;
+        arena.remap();
+        same(&arena.run(case), &stepped, "hot with an empty TLB, against a step")?;
+    }
+    Ok(())
+}
+
+/// The part of an outcome that the architecture defines.
+fn defined(case: &Case, instruction: &Instruction, outcome: Outcome) -> Outcome {
+    use Mnemonic::*;
+    let mut outcome = outcome.portable();
+    let operand = single::operand_address(case).unwrap_or(0);
+    let mut forget =
+        |offset: usize| oracle::poke(&mut outcome.memory, operand.wrapping_add(offset as u64), &[0]);
+    match instruction.mnemonic() {
+        Fxsave | Fxsave64 | Xsave | Xsave64 => oracle::forget_cpu_identity(forget),
+        Fnstenv | Fnsave => {
+            let field = instruction.memory_size().size() % 80 / 7;
+            (3 * field..7 * field).for_each(&mut forget);
+        }
+        // CPUs differ in whether they push before they find that the target is not canonical.
+        Call if !outcome.faults.is_empty() => {
+            oracle::poke(&mut outcome.memory, outcome.registers.gprs[4].wrapping_sub(8), &[0; 8]);
+        }
+        _ => {}
+    }
+    outcome
+}
+
+/// Some instructions work piece by piece, in any order, and a page fault may leave some pieces done. Ours
+/// must have done none, but for a gather, which goes on where it stopped.
+fn undo_pieces(case: &Case, instruction: &Instruction, host: &mut Outcome, ours: &Outcome) {
+    let is_piecewise = instruction.is_save_restore_instruction()
+        || instruction.is_vsib()
+        || matches!(
+            instruction.mnemonic(),
+            Mnemonic::Fnstenv | Mnemonic::Fldenv | Mnemonic::Fnsave | Mnemonic::Frstor
+        )
+        || format!("{:?}", instruction.mnemonic()).contains("maskmov");
+    if let ([hosts], [our]) = (&mut host.faults[..], &ours.faults[..])
+        && is_piecewise
+        && hosts.access.is_some()
+        && our.access.is_some()
+    {
+        hosts.access = our.access;
+        host.memory.clone_from(&case.memory);
+        host.registers.xsave =
+            if instruction.is_vsib() { ours.registers.xsave } else { case.registers.xsave };
+    }
+}

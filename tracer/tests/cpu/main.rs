@@ -1,0 +1,28 @@
+//! The CPU, tested through the machine's public interface.
+//!
+//! Ring 3 instructions are compared with the host CPU (`oracle`). System behaviour is compared with
+//! Intel's manual. Everything runs in each [`support::Way`], and the ways must agree to the last bit.
+
+#![expect(unsafe_code, reason = "the host CPU runs the same code as the guest")]
+#![expect(clippy::cast_possible_truncation, reason = "narrowing to an operand's width is the domain")]
+
+#[macro_use]
+mod support;
+mod oracle;
+
+mod code_writes;
+mod control;
+mod debug;
+mod exceptions;
+mod garbage;
+mod instructions;
+mod interrupts;
+mod paging;
+mod segments;
+mod sequences;
+mod stops;
+
+/// The seeds of a random test. Move or widen the range to search further.
+fn seeds(count: u64) -> std::ops::Range<u64> {
+    0..count
+}

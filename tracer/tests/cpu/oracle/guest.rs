@@ -1,0 +1,118 @@
+//! Runs a case in a guest.
+
+use tracer::{Gpr, Ring};
+
+use super::*;
+use crate::support::{Guest, Way};
+
+const LOAD: u64 = USER_CODE;
+const SAVE: u64 = USER_CODE + 0x100;
+
+pub(crate) struct Arena {
+    pub(crate) guest: Guest,
+}
+
+impl Arena {
+    pub(crate) fn new(way: Way, flush_seed: u64) -> Self {
+        let mut guest = Guest::with(way, tracer::CpuModel::V3, flush_seed);
+        guest.write(LOAD, &code!(; xrstor64 [rbx] ; wrfsbase rsi ; wrgsbase rdi));
+        guest.write(SAVE, &code!(; xsave64 [rbx] ; rdfsbase rsi ; rdgsbase rdi));
+        let mut arena = Self { guest };
+        arena.remap();
+        arena
+    }
+
+    /// Maps the arena anew, which leaves nothing of it in a TLB.
+    pub(crate) fn remap(&mut self) {
+        let (read_only, data) = (pte::PRESENT | pte::USER, pte::ALL | pte::NO_EXECUTE);
+        let parts =
+            [(CODE, read_only), (STACK, data), (DATA, data), (CONSTANTS, read_only | pte::NO_EXECUTE)];
+        for (part, rights) in parts {
+            for offset in part.step_by(PAGE as usize) {
+                for arena in ARENAS {
+                    // Frames descend, so that an access which runs off its page gets the wrong bytes.
+                    self.guest.map(arena + offset, (FRAMES + 0x1_0000 - offset) | rights);
+                }
+            }
+        }
+    }
+
+    pub(crate) fn load_code(&mut self, case: &Case) {
+        self.guest.write(ARENAS[0] + case.origin, &case.code);
+    }
+
+    /// Runs the code that was loaded last.
+    pub(crate) fn run(&mut self, case: &Case) -> Outcome {
+        self.load_state(case);
+        let mut faults = Vec::new();
+        let mut registers = case.registers.clone();
+        loop {
+            let result = self.guest.run();
+            registers.gprs = self.guest.gprs();
+            let Err(exception) = result else {
+                (registers.ip, registers.flags) = (self.guest.machine.ip().0, self.guest.machine.rflags());
+                break;
+            };
+            registers.gprs[Gpr::Rsp as usize] = exception.sp;
+            let crate::support::Exception { vector, error, cr2, ip, flags, .. } = exception;
+            faults.push(Fault::new(vector, error, cr2, ip, flags, registers.gprs));
+            (registers.ip, registers.flags) = (ip, flags & !flag::RESUME);
+            match case.resume_point(&faults) {
+                Some(next) => self.guest.return_to(next),
+                None => break,
+            }
+        }
+        self.run_stub(SAVE);
+        (registers.fs, registers.gs) = (self.guest.get(Gpr::Rsi), self.guest.get(Gpr::Rdi));
+        self.guest.read(USER_DATA, &mut registers.xsave);
+        let mut memory = vec![0; MEMORY_BYTES];
+        for part in MEMORY_PARTS {
+            let start = ARENAS[0] + part.start;
+            self.guest.read(start, &mut memory[memory_index(start).unwrap()..][..part.count()]);
+        }
+        Outcome { faults, registers, memory }
+    }
+
+    /// Runs the code over and over, with no regard for the results.
+    pub(crate) fn warm_up(&mut self, case: &Case) {
+        self.load_state(case);
+        for _ in 0..crate::support::HOT {
+            if self.guest.run().is_err() {
+                self.guest.enter(Ring::User, case.registers.ip);
+            }
+            self.load_integer_registers(&case.registers);
+        }
+    }
+
+    pub(crate) fn load_state(&mut self, case: &Case) {
+        for part in MEMORY_PARTS {
+            let start = ARENAS[0] + part.start;
+            self.guest.write(start, &case.memory[memory_index(start).unwrap()..][..part.count()]);
+        }
+        self.guest.write(USER_DATA, &case.registers.xsave);
+        self.guest.set(Gpr::Rsi, case.registers.fs);
+        self.guest.set(Gpr::Rdi, case.registers.gs);
+        self.run_stub(LOAD);
+        self.load_integer_registers(&case.registers);
+    }
+
+    fn load_integer_registers(&mut self, registers: &Registers) {
+        for (register, value) in GPRS.into_iter().zip(registers.gprs) {
+            self.guest.set(register, value);
+        }
+        self.guest.machine.set_rflags(registers.flags);
+        self.guest.jump(registers.ip);
+    }
+
+    fn run_stub(&mut self, stub: u64) {
+        if self.guest.machine.ring() == Ring::Kernel {
+            self.guest.enter(Ring::User, stub);
+        }
+        self.guest.machine.set_rflags(2);
+        self.guest.jump(stub);
+        for (register, value) in [(Gpr::Rax, 7), (Gpr::Rdx, 0), (Gpr::Rbx, USER_DATA)] {
+            self.guest.set(register, value);
+        }
+        self.guest.run().unwrap();
+    }
+}
