@@ -5,12 +5,13 @@ use std::ops::Range;
 
 use acpi_tables::Aml;
 use acpi_tables::aml::{
-    AddressSpace, AddressSpaceCacheable, Device, EISAName, IO, Interrupt, Name, Package, PackageBuilder,
-    ResourceTemplate, Scope,
+    AddressSpace, AddressSpaceCacheable, Device, EISAName, IO, Interrupt, Memory32Fixed, Name, Package,
+    PackageBuilder, ResourceTemplate, Scope,
 };
 use acpi_tables::fadt::{FADTBuilder, Flags};
 use acpi_tables::gas::{self, AccessSize, GAS};
 use acpi_tables::madt::{EnabledStatus, IoApic, LocalInterruptController, MADT, ProcessorLocalApic};
+use acpi_tables::mcfg::MCFG;
 use acpi_tables::rsdp::Rsdp;
 use acpi_tables::sdt::Sdt;
 use acpi_tables::xsdt::XSDT;
@@ -34,6 +35,7 @@ pub(super) fn tables(base: PhysicalAddress) -> Vec<u8> {
     let mut xsdt = XSDT::new(OEM, TABLE_ID, REVISION);
     xsdt.add_entry(append(&fadt(dsdt)));
     xsdt.add_entry(append(&madt()));
+    xsdt.add_entry(append(&mcfg()));
     let rsdp = Rsdp::new(OEM, append(&xsdt));
     bytes[..Rsdp::len()].copy_from_slice(&encode(&rsdp));
     bytes
@@ -67,12 +69,19 @@ fn madt() -> MADT {
     madt
 }
 
+fn mcfg() -> MCFG {
+    let mut mcfg = MCFG::new(OEM, TABLE_ID, REVISION);
+    mcfg.add_ecam(layout::PCI_CONFIG_MEMORY.start.into(), 0, 0, 0);
+    mcfg
+}
+
 fn dsdt() -> Sdt {
     const HEADER_SIZE: u32 = 36;
     const WITH_64_BIT_INTEGERS: u8 = 2;
     let devices = [
         processor(),
         pci_root(),
+        motherboard(),
         isa_device("COM1", "PNP0501", layout::SERIAL_PORTS, layout::SERIAL_INTERRUPT),
         isa_device("RTC_", "PNP0B00", layout::CLOCK_PORTS, layout::CLOCK_INTERRUPT),
     ];
@@ -122,6 +131,14 @@ fn pci_root() -> Vec<u8> {
         "PCI0".into(),
         vec![&identity, &name("_UID", &0_u8), &resources, &name("_PRT", &routes)],
     ))
+}
+
+/// Linux trusts the MCFG only if the motherboard claims its memory.
+fn motherboard() -> Vec<u8> {
+    let memory = layout::PCI_CONFIG_MEMORY;
+    let resource = Memory32Fixed::new(true, memory.start, memory.end - memory.start);
+    let resources = name("_CRS", &ResourceTemplate::new(vec![&resource]));
+    encode(&Device::new("MBRD".into(), vec![&name("_HID", &EISAName::new("PNP0C02")), &resources]))
 }
 
 fn isa_device(path: &str, identity: &str, ports: Range<u16>, interrupt: u8) -> Vec<u8> {

@@ -21,8 +21,10 @@ pub const RESET_PORT: u16 = 0xcf9;
 pub const RESET_VALUE: u8 = 0x06;
 
 pub const PCI_CONFIG_PORTS: Range<u16> = 0xcf8..0xd00;
+/// Bus 0's configuration space again, with 4 KiB for each function.
+pub const PCI_CONFIG_MEMORY: Range<u32> = 0xfe00_0000..0xfe10_0000;
 /// The addresses that the host bridge passes on to its bus.
-pub const PCI_MEMORY: Range<u32> = 0xc000_0000..IO_APIC_ADDRESS;
+pub const PCI_MEMORY: Range<u32> = 0xc000_0000..PCI_CONFIG_MEMORY.start;
 /// The slots that can hold a device, in the order in which they are filled.
 pub const PCI_SLOTS: Range<u8> = 1..9;
 

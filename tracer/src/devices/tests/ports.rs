@@ -47,6 +47,19 @@ fn console_input_interrupts_once_and_none_is_lost_beyond_the_fifo() {
 }
 
 #[test]
+fn configuration_space_is_in_memory_too() {
+    let mut board = Board::new();
+    let [device, empty] = [1, 2].map(|slot| 0xfe00_0000 + (slot << 15));
+    assert_eq!(
+        [board.load(device + 2, 2), board.load(device + 0x100, 4), board.load(empty, 4)],
+        [0x105a, 0, 0xffff_ffff]
+    );
+    board.store(device + 0x3c, 1, 9);
+    board.store(device + 0x13c, 1, 7);
+    assert_eq!(board.config(1, 0x3c, 2), 0x109);
+}
+
+#[test]
 fn the_pci_bus_has_a_bridge_and_a_device_whose_bar_can_be_sized_and_moved() {
     let mut board = Board::new();
     assert_eq!(board.config(0, 0x0a, 2), 0x0600);

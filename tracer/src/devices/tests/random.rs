@@ -16,6 +16,7 @@ fn step(driver: &mut Driver, random: &mut Rng) -> String {
         0 => APIC + 16 * random.u64(..0x40),
         1 | 2 => APIC + random.choice([0xb0, 0x320, 0x380, 0x390, 0x3e0]).unwrap(),
         3 | 4 => IO_APIC + random.choice([0, 0x10, 0x10, 0x40]).unwrap(),
+        5 => 0xfe00_8000 + random.u64(..0x110),
         _ => 0xc000_8000 + 0x1000 * random.u64(..6) + random.u64(..0x40),
     });
     let value = random.u64(..) >> random.choice([0, 32, 45, 56, 58, 60]).unwrap();
