@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 use std::sync::Mutex;
 
-use guest::kernels::{Cache, DebugRequest};
-use indicatif::ProgressBar;
+use guest::kernels::{self, Cache, DebugRequest};
+use guest::session::INIT_PATH;
 use reports::text::printable;
 use reports::{KernelFiles, KernelRequest, Notice, Resources};
 use symbols::SearchOptions;
@@ -16,9 +16,8 @@ use crate::selection::SymbolOptions;
 /// A build runs dozens of programs that have no debug info.
 const MAX_ADVICE: usize = 8;
 
-#[derive(Default)]
-struct Shown {
-    step: Option<(String, ProgressBar)>,
+struct Shown<Steps> {
+    steps: Steps,
     warnings: Vec<String>,
     advice: Vec<String>,
 }
@@ -30,19 +29,12 @@ pub(crate) fn with_resources<T>(
     progress: Progress,
     work: impl FnOnce(&Resources) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
-    let shown = Mutex::new(Shown::default());
+    let shown = Mutex::new(Shown { steps: progress.steps(), warnings: Vec::new(), advice: Vec::new() });
     let shown_now = || shown.lock().expect("nothing panics while it holds the lock");
-    let show_step = |step: &str, bytes: Option<(u64, u64)>| {
-        let current = &mut shown_now().step;
-        current.take_if(|(name, _)| name != step);
-        let start = || bytes.map_or_else(|| progress.spinner(step), |(_, total)| progress.bytes(step, total));
-        let (_, bar) = current.get_or_insert_with(|| (step.to_owned(), start()));
-        bar.set_position(bytes.map_or(0, |(done, _)| done));
-    };
     let notify = |notice| {
         let add = |list: &mut Vec<String>, text| list.extend(Some(text).filter(|text| !list.contains(text)));
         match notice {
-            Notice::Step(step) => show_step(step, None),
+            Notice::Step(step) => (shown_now().steps)(kernels::Progress { step, bytes: None }),
             Notice::Warning(text) => add(&mut shown_now().warnings, text),
             Notice::Advice(text) => add(&mut shown_now().advice, text),
         }
@@ -61,7 +53,7 @@ pub(crate) fn with_resources<T>(
             sources: true,
             download: request.download,
         };
-        let found = cache.debug_info(&request, &mut |progress| show_step(progress.step, progress.bytes));
+        let found = cache.debug_info(&request, &mut |progress| (shown_now().steps)(progress));
         found.warnings.into_iter().map(Notice::Warning).for_each(notify);
         KernelFiles {
             image: found.image,
@@ -75,10 +67,10 @@ pub(crate) fn with_resources<T>(
         offline: database.offline,
         ..symbols.search()
     };
-    let result = work(&Resources { search, find_kernel: &find_kernel, notify: &notify });
+    let result = work(&Resources { search, init: INIT_PATH, find_kernel: &find_kernel, notify: &notify });
 
-    let Shown { step, warnings, advice } = std::mem::take(&mut *shown_now());
-    drop(step);
+    let Shown { steps, warnings, advice } = shown.into_inner().expect("nothing panicked");
+    drop(steps);
     warnings.iter().for_each(|warning| warn(warning));
     if !progress.is_quiet() {
         advice.iter().take(MAX_ADVICE).for_each(|line| say(line));

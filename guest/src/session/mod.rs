@@ -27,6 +27,7 @@ pub use tracer::CpuModel;
 use self::driver::Driver;
 pub use self::ending::{Ending, Limit};
 pub use self::error::SessionError;
+pub use self::initramfs::INIT_PATH;
 pub use self::options::{ConsoleTarget, EngineOptions, Limits, MachineOptions, Options};
 use crate::kernels::Kernel;
 

@@ -37,20 +37,22 @@ function runHeading() {
       index.selection.map((option) => h('span', 'chip code', option))));
 }
 
-/** @param {TreeNode} folder @param {number} [limit] */
-function folderTable(folder, limit) {
+/** @param {TreeNode} folder @param {TreeNode[]} nodes Any below it. @param {number} [limit] */
+function folderTable(folder, nodes, limit) {
+  /** @param {TreeNode} node */
+  const name = (node) => node.path.slice(folder.path.length).replace(/(?!^)\/$/, '');
   /** @type {Column<TreeNode>[]} */
   const columns = [
     {
       title: 'Name',
       kind: 'name',
-      key: (node) => (node.file === null ? '0' : '1') + node.name,
-      cell: (node) => h('a', { class: node.file === null ? 'folder' : 'file', href: sourceLink(node.path) }, node.name),
+      key: (node) => (node.file === null ? '0' : '1') + name(node),
+      cell: (node) => h('a', { class: node.file === null ? 'folder' : 'file', href: sourceLink(node.path) }, name(node)),
     },
     countColumn('Lines run', (node) => node.totals[0]),
     ...coverageColumns((/** @type {TreeNode} */ node) => node.totals),
   ];
-  return table(folder.children, columns, { sortBy: 1, limit, filter: limit ? undefined : 'Filter by name' });
+  return table(nodes, columns, { sortBy: 1, limit, filter: limit ? undefined : 'Filter by name' });
 }
 
 function hottestTable() {
@@ -72,6 +74,9 @@ function hottestTable() {
 function overviewView() {
   const top = treeTop();
   const work = allWork(index);
+  // The top level is often just the kernel and libc, which the modules already show.
+  const isShallow = top.children.length < 10;
+  const folders = top.children.flatMap((node) => (isShallow && node.file === null ? node.children : [node]));
   /** @param {string} href @param {string} text */
   const link = (href, text) => h('a', { href }, text);
   const node = h('div', 'page',
@@ -83,7 +88,7 @@ function overviewView() {
     treemapPanel(top),
     panel('Modules', link('#modules', counted(index.modules.length, 'module')), modulesTable(10)),
     top.children.length > 0 &&
-      panel('Source', link(sourceLink(top.path), counted(index.files.length, 'file')), folderTable(top, 12)),
+      panel('Source', link(sourceLink(top.path), counted(index.files.length, 'file')), folderTable(top, folders, 10)),
     h('div', 'pair',
       index.hottest.length > 0 && panel('Busiest functions', null, hottestTable()),
       panel('Busiest processes', link('#processes', counted(index.processes, 'process', 'processes')), busiestTable())));
@@ -94,7 +99,7 @@ function overviewView() {
 function folderView(folder) {
   const content = folder.children.length === 0
     ? h('p', 'notice', ['No module has debug info, so there is no source to show. See ', h('a', { href: '#modules' }, 'the modules'), '.'])
-    : [h('div', 'cards', coverageCards(folder.totals)), treemapPanel(folder), h('section', 'panel', folderTable(folder))];
+    : [h('div', 'cards', coverageCards(folder.totals)), treemapPanel(folder), h('section', 'panel', folderTable(folder, folder.children))];
   const node = h('div', 'page', h('header', 'heading', breadcrumbs(folder)), content);
   return { title: folder.name, tab: 'source', node, keys: upKey(folder) };
 }

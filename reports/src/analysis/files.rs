@@ -11,6 +11,8 @@ use crate::selection::Selection;
 /// What the command line lends to a report.
 pub struct Resources<'a> {
     pub search: SearchOptions,
+    /// The guest path of ringcov's own init, whose debug info no user can get.
+    pub init: &'a str,
     /// Kernels are found and fetched by a crate that reports do not depend on.
     pub find_kernel: &'a (dyn Fn(&KernelRequest) -> KernelFiles + Sync),
     pub notify: &'a (dyn Fn(Notice) + Sync),

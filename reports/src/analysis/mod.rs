@@ -115,6 +115,7 @@ impl<'a> Analysis<'a> {
                 Depth::Whole => Extent::Whole,
             };
             let mut symbols = Symbols::load(&file, &search, extent);
+            symbols.advice.take_if(|_| module.name == resources.init);
             if symbols.advice.is_some() && is_from_kernel(module) && search.kernel_debug_files.is_empty() {
                 symbols.advice = Some(KERNEL_ADVICE.to_owned());
             }

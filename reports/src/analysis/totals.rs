@@ -32,7 +32,8 @@ impl Analysis<'_> {
             return Ok(records);
         }
         records.retain(|record| !analysed(record.module).code.rows.is_empty());
-        if !selection.criteria.functions.is_empty() && !records.is_empty() {
+        // Making a run's bitmaps costs more than one reading of it, so a sweep over many does without.
+        if selection.runs.len() == 1 && !selection.criteria.functions.is_empty() && !records.is_empty() {
             selection.database.narrow(&selected.run, &mut records, &self.selected_ranges(selected));
         }
         let is_selected = |module: ModuleId, row: &Instruction| {
