@@ -1,6 +1,8 @@
 //! End-to-end tests, through the binary. They share one executable, since linking is slow.
 
+mod files;
 mod kernels;
+mod real_programs;
 mod reports;
 mod support;
 mod symbols;

@@ -125,6 +125,14 @@ impl Project {
     }
 }
 
+/// The image of the kernel that `run` boots by default, which is fetched if need be.
+pub(crate) fn default_kernel() -> PathBuf {
+    let project = Project::new();
+    project.ringcov(&["kernel", "fetch", "--image-only"]).success();
+    let kernels = project.rows(&["kernel", "list"]);
+    kernels.iter().find(|kernel| kernel["default"] == true).unwrap()["path"].as_str().unwrap().into()
+}
+
 /// One source file's part of an lcov report.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct SourceCounts {
