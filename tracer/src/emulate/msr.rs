@@ -17,6 +17,8 @@ const CAPABILITIES: u32 = 0x10a;
 const SYSENTER_CS: u32 = 0x174;
 const SYSENTER_ESP: u32 = 0x175;
 const SYSENTER_EIP: u32 = 0x176;
+const MACHINE_CHECK_BANKS: u32 = 0x179;
+const MACHINE_CHECK_STATUS: u32 = 0x17a;
 const MISC_ENABLE: u32 = 0x1a0;
 const DEBUG_CONTROL: u32 = 0x1d9;
 const PAT: u32 = 0x277;
@@ -70,7 +72,7 @@ impl Core {
     fn read_msr(&mut self, number: u32) -> Attempt<u64> {
         Ok(match number {
             TSC => self.tsc(),
-            PLATFORM_ID => 0,
+            PLATFORM_ID | MACHINE_CHECK_BANKS | MACHINE_CHECK_STATUS => 0,
             APIC_BASE => self.devices.apic_base(),
             MICROCODE_REVISION => 1 << 32,
             CAPABILITIES => ARCH_CAPABILITIES,
@@ -89,6 +91,7 @@ impl Core {
             TSC => return self.write_msr(TSC_ADJUST, value.wrapping_sub(now)),
             APIC_BASE => return require(self.devices.set_apic_base(value)),
             MICROCODE_REVISION | MISC_ENABLE => return Ok(()),
+            MACHINE_CHECK_STATUS => return require(value == 0),
             TSC_DEADLINE => {
                 let deadline = (value != 0).then(|| now.saturating_add(value.saturating_sub(self.tsc())));
                 self.devices.set_tsc_deadline(deadline, now);

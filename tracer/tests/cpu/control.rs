@@ -32,6 +32,9 @@ fn invalid_values_are_refused() {
             assert_eq!(cause(guest.write_msr(number, value)), refused, "{number:x} {value:x}");
         }
         assert_eq!(cause(guest.read_msr(0x1234)), refused);
+        // Machine checks exist, with no banks.
+        assert_eq!([guest.read_msr(0x179), guest.read_msr(0x17a)], [Ok(0); 2]);
+        assert_eq!([0, 1].map(|status| cause(guest.write_msr(0x17a, status))), [None, refused]);
         for components in [0, 5, 15] {
             let program = code!(; xor ecx, ecx ; xor edx, edx ; mov eax, components ; xsetbv);
             assert_eq!(cause(guest.kernel(&program)), refused);
