@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use iced_x86::{Code, Instruction, Mnemonic};
+use tracer::Ring;
 
 use crate::oracle::{self, Arena, Case, Outcome, forms, run_on_host, single};
 use crate::seeds;
@@ -21,6 +22,7 @@ fn every_form_gives_the_hosts_result() {
         let mut completed = false;
         for seed in seeds(if is_only_copied(form) { 24 } else { 160 }) {
             let case = single::case(&mut Rng::with_seed(seed << 16 | form as u64), form);
+            arena.ring = if seed % 5 == 0 && is_the_same_in_ring_0(form) { Ring::Kernel } else { Ring::User };
             let host = run_on_host(&case);
             completed |= host.faults.is_empty();
             vectors.extend(host.faults.iter().map(|fault| fault.vector));
@@ -42,6 +44,13 @@ fn every_form_gives_the_hosts_result() {
     assert!(failures.is_empty(), "{}\nfailed: {:?}", reports.join("\n"), failures.keys());
     use vector::*;
     assert_eq!(vectors, [DE, UD, SS, GP, PF, MF, XM].into());
+}
+
+fn is_the_same_in_ring_0(form: Code) -> bool {
+    !form.is_privileged()
+        && !matches!(form.mnemonic(), Mnemonic::Popf | Mnemonic::Popfq)
+        && !format!("{form:?}").ends_with("Sreg")
+        && !matches!(form, Code::Pushw_FS | Code::Pushq_FS | Code::Pushw_GS | Code::Pushq_GS)
 }
 
 /// Vector arithmetic is most of the forms, and all of it takes the same path through the translator.

@@ -5,11 +5,13 @@
 
 #![expect(unsafe_code, reason = "the host CPU runs the same code as the guest")]
 #![expect(clippy::cast_possible_truncation, reason = "narrowing to an operand's width is the domain")]
+#![expect(clippy::useless_conversion, reason = "dynasm converts the number of each register")]
 
 #[macro_use]
 mod support;
 mod oracle;
 
+mod churn;
 mod code_writes;
 mod control;
 mod debug;

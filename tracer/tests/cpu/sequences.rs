@@ -2,11 +2,16 @@
 
 use fastrand::Rng;
 use iced_x86::Decoder;
+use tracer::Ring;
 
 use crate::oracle::{ARENAS, Arena, Case, Outcome, programs, run_on_host};
 use crate::seeds;
 use crate::support::layout::*;
 use crate::support::{HOT, WAYS, Way};
+
+fn ring_for(seed: u64) -> Ring {
+    if seed.is_multiple_of(3) { Ring::Kernel } else { Ring::User }
+}
 
 #[track_caller]
 fn assert_same(case: &Case, got: &Outcome, expected: &Outcome, what: &str) {
@@ -24,7 +29,10 @@ fn programs_give_the_hosts_result() {
     for seed in seeds(1000) {
         let mut case = programs::case(&mut Rng::with_seed(seed), 2 * HOT);
         let ways = if seed % 8 == 0 { &mut arenas[..] } else { &mut arenas[..1] };
-        ways.iter_mut().for_each(|arena| arena.load_code(&case));
+        for arena in &mut *ways {
+            arena.ring = ring_for(seed);
+            arena.load_code(&case);
+        }
         // The second run finds the code translated, but for another address.
         for run in 0..2 {
             let host = run_on_host(&case).portable();
@@ -47,6 +55,7 @@ fn interrupts_and_counts_are_those_of_stepping() {
         let period = rng.i32(100..20_000);
         let host = run_on_host(&case).portable();
         let results = arenas.each_mut().map(|arena| {
+            arena.ring = ring_for(seed);
             arena.guest.start_timer(period);
             arena.load_code(&case);
             let outcome = arena.run(&case);

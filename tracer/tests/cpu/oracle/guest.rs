@@ -3,13 +3,15 @@
 use tracer::{Gpr, Ring};
 
 use super::*;
-use crate::support::{Guest, Way};
+use crate::support::{Guest, INTERRUPT_GATE, Way};
 
 const LOAD: u64 = USER_CODE;
 const SAVE: u64 = USER_CODE + 0x100;
 
 pub(crate) struct Arena {
     pub(crate) guest: Guest,
+    /// Where cases run. Ring 0 has translations of its own kind.
+    pub(crate) ring: Ring,
 }
 
 impl Arena {
@@ -17,7 +19,8 @@ impl Arena {
         let mut guest = Guest::with(way, tracer::CpuModel::V3, flush_seed);
         guest.write(LOAD, &code!(; xrstor64 [rbx] ; wrfsbase rsi ; wrgsbase rdi));
         guest.write(SAVE, &code!(; xsave64 [rbx] ; rdfsbase rsi ; rdgsbase rdi));
-        let mut arena = Self { guest };
+        (0..32).for_each(|vector| guest.set_gate(vector, INTERRUPT_GATE, 1));
+        let mut arena = Self { guest, ring: Ring::User };
         arena.remap();
         arena
     }
@@ -78,7 +81,7 @@ impl Arena {
         self.load_state(case);
         for _ in 0..crate::support::HOT {
             if self.guest.run().is_err() {
-                self.guest.enter(Ring::User, case.registers.ip);
+                self.guest.enter(self.ring, case.registers.ip);
             }
             self.load_integer_registers(&case.registers);
         }
@@ -105,8 +108,8 @@ impl Arena {
     }
 
     fn run_stub(&mut self, stub: u64) {
-        if self.guest.machine.ring() == Ring::Kernel {
-            self.guest.enter(Ring::User, stub);
+        if self.guest.machine.ring() != self.ring {
+            self.guest.enter(self.ring, stub);
         }
         self.guest.machine.set_rflags(2);
         self.guest.jump(stub);

@@ -37,7 +37,7 @@ static FORMS: LazyLock<(Vec<Code>, Vec<Code>)> = LazyLock::new(|| {
 fn is_computation(code: Code) -> bool {
     use Mnemonic::*;
     code.flow_control() == FlowControl::Next && !code.is_privileged() && !code.is_stack_instruction()
-        && !code.is_string_instruction() && !code.is_save_restore_instruction()
+        && !format!("{code:?}").ends_with("Sreg") && !code.is_string_instruction() && !code.is_save_restore_instruction()
         && !format!("{code:?}").to_lowercase().contains("mask") && !format!("{code:?}").contains("gather")
         && !matches!(
             code.mnemonic(),

@@ -22,6 +22,9 @@ mod boot;
 pub(crate) mod layout;
 mod page_tables;
 
+use std::thread::sleep;
+use std::time::Duration;
+
 pub(crate) use boot::INTERRUPT_GATE;
 use layout::*;
 use tracer::{
@@ -100,7 +103,9 @@ impl Guest {
         let mut config = MachineConfig::new(MEMORY, model);
         config.flush_seed = (way == Way::Flushed).then_some(flush_seed);
         config.code_cache = if way == Way::Cramped { 0 } else { 32 << 20 };
-        let machine = Machine::new(&config).unwrap();
+        // Only some thirty machines fit below 2 GiB at once, and a large host runs more tests than that.
+        let retry = || Machine::new(&config).inspect_err(|_| sleep(Duration::from_millis(100))).ok();
+        let machine = (0..600).find_map(|_| retry()).unwrap_or_else(|| Machine::new(&config).unwrap());
         let mut guest = Self { machine, way, root: PAGE_TABLES, next_table: PAGE_TABLES + PAGE };
         guest.boot(model);
         guest
@@ -142,11 +147,14 @@ impl Guest {
     #[track_caller]
     pub(crate) fn run(&mut self) -> Result<(), Exception> {
         assert_eq!(self.run_to_stop(), Stop::HostCall, "at {}", self.machine.ip());
-        if self.machine.ip().0 != HANDLER + HANDLER_REPORTED {
-            return Ok(());
-        }
-        let [cr2, vector, error, ip, cs, flags, sp, ss] = self.words(self.get(Gpr::Rsp));
-        Err(Exception { cr2, vector, error, ip, cs, flags, sp, ss })
+        self.reported_exception().map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn reported_exception(&self) -> Option<Exception> {
+        (self.machine.ip().0 == HANDLER + HANDLER_REPORTED).then(|| {
+            let [cr2, vector, error, ip, cs, flags, sp, ss] = self.words(self.get(Gpr::Rsp));
+            Exception { cr2, vector, error, ip, cs, flags, sp, ss }
+        })
     }
 
     /// Changes where the handler that has just reported returns to.
