@@ -1,5 +1,6 @@
 //! End-to-end tests, through the binary. They share one executable, since linking is slow.
 
+mod counting;
 mod files;
 mod kernels;
 mod real_programs;
