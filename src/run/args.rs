@@ -88,6 +88,9 @@ pub(super) struct Machine {
     /// The size of the cache of translated code
     #[arg(long, value_name = "SIZE", hide = true, value_parser = values::host_size)]
     code_cache: Option<usize>,
+    /// Name the translated code for `perf`, in /tmp/perf-PID.map
+    #[arg(long, hide = true)]
+    perf_map: bool,
 }
 
 #[derive(clap::Args)]
@@ -121,6 +124,7 @@ impl Args {
                 engine: session::EngineOptions {
                     code_cache: machine.code_cache,
                     flush_seed: machine.flush_seed,
+                    perf_map: machine.perf_map,
                 },
             },
             limits: session::Limits {

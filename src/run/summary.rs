@@ -19,6 +19,9 @@ pub(super) fn print_trouble(outcome: &Outcome) {
     if !outcome.console_end.is_empty() {
         say(format_args!("the end of the kernel's console:\n{}", outcome.console_end.join("\n")));
     }
+    for gap in &outcome.gaps {
+        say(format_args!("warning: {gap}"));
+    }
     if !outcome.changed_on_host.is_empty() {
         let files = list(&outcome.changed_on_host);
         say(format_args!(

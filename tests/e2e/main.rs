@@ -5,5 +5,6 @@ mod files;
 mod kernels;
 mod real_programs;
 mod reports;
+mod run;
 mod support;
 mod symbols;

@@ -23,6 +23,7 @@ mod translate;
 pub use address::{PAGE_SIZE, PhysicalAddress, VirtualAddress};
 pub use counts::{CodeLabel, Harvest, InstructionBytes, InstructionCount, TableId};
 pub use cpu::{CpuModel, Gpr, Ring};
+pub use machine::state::MachineState;
 pub use machine::{Budget, LongModeEntry, Machine, MachineConfig, SetupError};
 pub use ram::{OutsideRam, Ram};
 pub use stop::{Stop, Unsupported};

@@ -1,7 +1,9 @@
 //! Anonymous host memory that costs nothing until it is touched.
 
+use std::fs::File;
 use std::io;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
+use std::os::fd::AsRawFd;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
@@ -41,6 +43,18 @@ impl Mapping {
             Some(pointer) if start != libc::MAP_FAILED => Ok(Self { start: pointer, len }),
             _ => Err(io::Error::last_os_error()),
         }
+    }
+
+    /// Replaces whole pages with a private copy of a file's. After an error, only dropping is left to do.
+    pub(crate) fn map_file(&mut self, range: Range<usize>, file: &File, offset: u64) -> io::Result<()> {
+        let part = &mut self.bytes_mut()[range];
+        let (start, len) = (part.as_mut_ptr().cast(), part.len());
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_FIXED | libc::MAP_NORESERVE;
+        // SAFETY: the pages are within this mapping, which is borrowed exclusively.
+        let start =
+            unsafe { libc::mmap(start, len, protection, flags, file.as_raw_fd(), offset.cast_signed()) };
+        if start == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(()) }
     }
 
     /// Asks for huge pages. The host may decline, which only costs speed.

@@ -3,6 +3,7 @@
 //! Translations and TLBs stay coherent because every write to a watched page is seen. Generated code
 //! gets no write entry for such a page; all other writers come through here, and are logged.
 
+use std::fs::File;
 use std::io;
 use std::ops::Range;
 
@@ -95,6 +96,18 @@ impl Ram {
         self.slice_mut(to, len)?;
         self.mapping.bytes_mut().copy_within(source, target.start);
         Ok(())
+    }
+
+    /// See [`Mapping::map_file`]. No frame may be watched yet.
+    pub(crate) fn map_file(
+        &mut self,
+        address: PhysicalAddress,
+        len: usize,
+        file: &File,
+        offset: u64,
+    ) -> io::Result<()> {
+        let range = self.locate(address, len).map_err(io::Error::other)?;
+        self.mapping.map_file(range, file, offset)
     }
 
     pub(crate) fn frame_count(&self) -> usize {

@@ -15,11 +15,15 @@ const NEEDS_VIRTIO_FS: &str = "; the kernel needs CONFIG_VIRTIO_PCI and VIRTIO_F
 const NEEDS_SERIAL: &str = "; the kernel needs CONFIG_SERIAL_8250";
 
 impl Driver<'_> {
+    pub(super) fn pending_call(&self) -> Option<Call> {
+        Call::from_number(self.guest.machine.gpr(Gpr::Rax))
+    }
+
     pub(super) fn answer_call(&mut self) -> Going {
-        let [call, first, second, third] =
-            [Gpr::Rax, Gpr::Rdi, Gpr::Rsi, Gpr::Rdx].map(|register| self.guest.machine.gpr(register));
+        let [first, second, third] =
+            [Gpr::Rdi, Gpr::Rsi, Gpr::Rdx].map(|register| self.guest.machine.gpr(register));
         let buffer = VirtualAddress(first);
-        let answer = match Call::from_number(call) {
+        let answer = match self.pending_call() {
             Some(Call::Request) => self.give_request(buffer, second),
             Some(Call::InputReady) => self.watch_input(first),
             Some(Call::Start) => self.start_command().map(|()| 0)?,
@@ -97,8 +101,8 @@ impl Driver<'_> {
                 return SessionError::Directory { path: self.setting.directory.clone(), cause }.into();
             }
             Some(Step::LoadModule) => {
-                let name = self.recipe.module_names.get(at_most(module, usize::MAX));
-                return SessionError::Module { name: name.cloned().unwrap_or_default(), cause }.into();
+                let path = self.recipe.module_paths.get(at_most(module, usize::MAX));
+                return SessionError::Module { path: path.cloned().unwrap_or_default(), cause }.into();
             }
             Some(Step::MountKernelFileSystems) => ("mount /proc, /sys and /dev", NEEDS_FILE_SYSTEMS),
             Some(Step::MountView) => ("mount the host's files", NEEDS_VIRTIO_FS),

@@ -1,11 +1,13 @@
 //! The loop that runs the machine and attends to its stops.
 
+use std::convert::Infallible;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
 use coverage_db::Database;
+use init::protocol::Call;
 use tracer::devices::DeviceEvent;
-use tracer::{Budget, PhysicalAddress, Ring, Stop};
+use tracer::{Budget, Machine, PhysicalAddress, Ring, Stop};
 
 use super::Status;
 use super::console::Console;
@@ -16,6 +18,7 @@ use super::file_server::FileServer;
 use super::options::Options;
 use super::power_on::{Guest, Recipe};
 use super::request::Setting;
+use super::snapshot::Slot;
 use super::streams::Streams;
 use super::watchdog::Watchdog;
 use crate::kernels::Kernel;
@@ -50,10 +53,12 @@ pub(super) struct Driver<'a> {
     pub(super) watchdog: Watchdog<'a>,
     /// The root of init's page tables, which the first host call shows.
     init_cr3: Option<u64>,
+    /// Where to save the guest once it has booted.
+    snapshot: Option<Slot<'a>>,
     /// The instruction count at which the command started.
-    command_start: Option<u64>,
+    pub(super) command_start: Option<u64>,
     instruction_limit: u64,
-    time_limit: u64,
+    pub(super) time_limit: u64,
     panicking: bool,
     next_pause: u64,
     last_output: Instant,
@@ -70,21 +75,33 @@ impl<'a> Driver<'a> {
     ) -> Result<Self, SessionError> {
         let watchdog = Watchdog::new(signal, options.limits.host_time);
         let setting = Setting::of_host(options)?;
-        let console = Console::open(options.console.as_ref())?;
+        let mut console = Console::open(options.console.as_ref())?;
         let files = FileServer::new(options, kernel)?;
         let recipe = Recipe::new(kernel, &options.machine)?;
-        let guest = recipe.power_on(database.begin_run()?)?;
+        let mut snapshot = options.snapshots.as_deref().and_then(|folder| Slot::of(&recipe, folder));
+        let restored = match &snapshot {
+            Some(slot) => slot.restore(&recipe, database.begin_run()?),
+            None => None,
+        };
+        let (guest, booted) = match restored {
+            Some((guest, printed)) => {
+                console.add(printed)?;
+                snapshot = None;
+                (guest, true)
+            }
+            None => (recipe.power_on(database.begin_run()?)?, false),
+        };
         Ok(Self {
             options,
             recipe,
             setting,
-            guest,
             files,
             console,
             streams: Streams::of_host(),
             demand: None,
             watchdog,
-            init_cr3: None,
+            init_cr3: booted.then(|| page_table(&guest.machine)),
+            snapshot,
             command_start: None,
             instruction_limit: u64::MAX,
             time_limit: nanoseconds(LONGEST_BOOT),
@@ -92,20 +109,39 @@ impl<'a> Driver<'a> {
             next_pause: 0,
             last_output: Instant::now(),
             show,
+            guest,
         })
     }
 
     pub(super) fn run_to_end(&mut self) -> Ending {
-        let ending = loop {
-            if let Err(ending) = self.run_to_host_call().and_then(|()| self.answer_call()) {
-                break ending;
-            }
-        };
+        let Err(ending) = self.serve_init();
         (self.show)(Status::Hidden);
         match self.drain_console() {
             Err(failure) if !matches!(ending, Ending::Failed(_)) => failure,
             _ => self.explain(ending),
         }
+    }
+
+    fn serve_init(&mut self) -> Going<Infallible> {
+        if self.init_cr3.is_none() {
+            self.boot()?;
+        }
+        loop {
+            self.answer_call()?;
+            self.run_to_host_call()?;
+        }
+    }
+
+    /// Runs up to init's first call, which is where a restored guest stands too.
+    fn boot(&mut self) -> Going {
+        self.run_to_host_call()?;
+        self.drain_console()?;
+        if self.pending_call() == Some(Call::Request)
+            && let (Some(slot), Some(printed)) = (self.snapshot.take(), self.console.whole())
+        {
+            slot.save(&mut self.guest, printed)?;
+        }
+        Ok(())
     }
 
     pub(super) fn command_instructions(&self) -> u64 {
@@ -178,12 +214,11 @@ impl<'a> Driver<'a> {
 
     /// To any other code, a host call is the `nop` that it looks like.
     fn is_init(&mut self) -> bool {
-        const PCID: u64 = 0xfff;
-        let cr3 = self.guest.machine.cr3() & !PCID;
+        let cr3 = page_table(&self.guest.machine);
         self.guest.machine.ring() == Ring::User && *self.init_cr3.get_or_insert(cr3) == cr3
     }
 
-    fn limit_reached(&self) -> Ending {
+    pub(super) fn limit_reached(&self) -> Ending {
         if self.command_start.is_none() {
             SessionError::BootHangs { seconds: LONGEST_BOOT.as_secs() }.into()
         } else if self.guest.machine.instructions() >= self.instruction_limit {
@@ -204,76 +239,14 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
-    fn has_reader(&self) -> bool {
-        self.demand.as_ref().is_some_and(|demand| demand.is_waiting(&self.guest.machine))
-    }
-
-    /// True if the host had some, for which init has been rung.
-    fn offer_input(&mut self, patience: Duration) -> Going<bool> {
-        if !self.streams.can_fetch_input() {
-            return Ok(false);
-        }
-        self.yield_screen();
-        let fetched = self.streams.fetch_input(patience, self.watchdog)?;
-        if fetched {
-            self.ring_doorbell();
-        }
-        Ok(fetched)
-    }
-
-    fn ring_doorbell(&mut self) {
-        self.guest.machine.devices().0.queue_console_input(b"!");
-    }
-
-    /// Skips to the next timer, unless the guest waits for input. Then its time passes as the host's does.
-    fn idle(&mut self, until: Option<u64>) -> Going {
-        let start = self.guest.machine.time();
-        let end = until.unwrap_or(u64::MAX).min(self.time_limit).max(start);
-        // Where the kernel's structures are unknown, having nothing to do is the only sign of waiting.
-        let waits = self.command_start.is_some()
-            && self.streams.can_fetch_input()
-            && (self.demand.is_none() || self.has_reader());
-        if waits && self.offer_input(Duration::ZERO)? {
-            return Ok(());
-        }
-        let began = Instant::now();
-        while waits && let Some(left) = Duration::from_nanos(end - start).checked_sub(began.elapsed()) {
-            if self.offer_input(left)? || self.pass_on_resize() {
-                self.guest.machine.idle_until(end.min(start + nanoseconds(began.elapsed())));
-                return Ok(());
-            }
-            self.watchdog.check()?;
-            self.drain_console()?;
-        }
-        if until.is_none() {
-            return Err(SessionError::ShutDown("halted").into());
-        }
-        self.guest.machine.idle_until(end);
-        if end == self.time_limit { Err(self.limit_reached()) } else { Ok(()) }
-    }
-
-    fn pass_on_resize(&mut self) -> bool {
-        let resized = self.command_start.is_some() && self.streams.was_resized();
-        if resized {
-            self.ring_doorbell();
-        }
-        resized
-    }
-
     /// The host's side. Only a user at the terminal can make this show in the guest.
     fn pause(&mut self) -> Going {
         self.next_pause = self.guest.machine.instructions() + PAUSE_INTERVAL;
         self.watchdog.check()?;
         self.drain_console()?;
-        self.pass_on_resize();
-        if self.streams.has_keyboard() {
-            // Keys are read even if init takes none, since they may be the way out.
-            if self.streams.fetch_input(Duration::ZERO, self.watchdog)? {
-                self.ring_doorbell();
-            }
-        }
+        self.attend_to_terminal()?;
         if !self.console.is_on_screen() && self.streams.screen_is_free() {
-            if self.command_start.is_none() {
+            if self.init_cr3.is_none() {
                 (self.show)(Status::Booting);
             } else if self.last_output.elapsed() > QUIET_TIME {
                 let instructions = self.command_instructions();
@@ -293,6 +266,11 @@ impl<'a> Driver<'a> {
     }
 }
 
-fn nanoseconds(duration: Duration) -> u64 {
+fn page_table(machine: &Machine) -> u64 {
+    const PCID: u64 = 0xfff;
+    machine.cr3() & !PCID
+}
+
+pub(super) fn nanoseconds(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }

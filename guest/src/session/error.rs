@@ -27,6 +27,8 @@ pub enum SessionError {
     NoDirectory(io::Error),
     #[error("cannot write the console to {path:?}: {cause}")]
     Console { path: PathBuf, cause: io::Error },
+    #[error("cannot write the map for perf to {path:?}: {cause}")]
+    PerfMap { path: PathBuf, cause: io::Error },
     #[error("cannot read standard input: {0}")]
     Input(io::Error),
     #[error("cannot write the command's output: {0}")]
@@ -40,8 +42,8 @@ pub enum SessionError {
     /// How, such as "powered off".
     #[error("the guest {0} before the command ended")]
     ShutDown(&'static str),
-    #[error("the guest's kernel refused the module {name}: {cause}; give --kernel-modules its own modules")]
-    Module { name: String, cause: io::Error },
+    #[error("the guest's kernel refused the module {path:?}: {cause}; give --kernel-modules its own modules")]
+    Module { path: PathBuf, cause: io::Error },
     #[error(
         "the guest cannot enter the current directory {path:?}: {cause}; it has its own /proc, /sys and \
          /dev, and does not see ringcov's database, cache and reports, so run from another directory"

@@ -15,9 +15,13 @@ mod initramfs;
 mod options;
 mod power_on;
 mod request;
+mod snapshot;
 mod streams;
+mod waiting;
 mod watchdog;
 
+use std::fs::File;
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicUsize;
 
@@ -52,6 +56,8 @@ pub struct Outcome {
     pub command_instructions: u64,
     /// The last lines of the kernel's console, if they may explain the ending.
     pub console_end: Vec<String>,
+    /// What could not be measured exactly, a sentence each.
+    pub gaps: Vec<String>,
     /// Whether the kernel reported an oops or a warning while the command ran.
     pub kernel_complained: bool,
     /// See [`FileView::discarded_writes`](crate::files::FileView::discarded_writes).
@@ -83,6 +89,14 @@ pub fn run(
     }
 
     let power_on::Guest { mut machine, observer, .. } = guest;
+    if options.machine.engine.perf_map {
+        let path = PathBuf::from(format!("/tmp/perf-{}.map", std::process::id()));
+        let written =
+            File::create_new(&path).and_then(|mut map| map.write_all(machine.take_perf_map().as_bytes()));
+        if let Err(cause) = written {
+            ending = SessionError::PerfMap { path, cause }.into();
+        }
+    }
     let instructions = machine.instructions();
     let info = RunInfo {
         name: options.name.clone(),
@@ -102,6 +116,7 @@ pub fn run(
         ending => matches!(ending, Ending::Panic),
     };
     Ok(Outcome {
+        gaps: observer.gaps().to_vec(),
         run: observer.finish(&mut machine, info)?,
         ending,
         instructions,

@@ -47,6 +47,8 @@ pub struct EngineOptions {
     pub code_cache: Option<usize>,
     /// See [`tracer::MachineConfig::flush_seed`].
     pub flush_seed: Option<u64>,
+    /// Whether to name the translated code for `perf`, in `/tmp/perf-PID.map`.
+    pub perf_map: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default)]

@@ -2,6 +2,8 @@
 //!
 //! Nothing here depends on the command, the clock or the host's files.
 
+use std::path::PathBuf;
+
 use coverage_db::RunWriter;
 use init::protocol::VIEW_TAG;
 use serde::{Deserialize, Serialize};
@@ -42,10 +44,9 @@ impl Landmarks {
 pub(super) struct Recipe<'a> {
     pub(super) kernel: &'a Kernel,
     pub(super) config: MachineConfig,
-    pub(super) initramfs: Vec<u8>,
     pub(super) command_line: String,
     /// The modules in the initramfs, in order.
-    pub(super) module_names: Vec<String>,
+    pub(super) module_paths: Vec<PathBuf>,
 }
 
 impl<'a> Recipe<'a> {
@@ -55,20 +56,20 @@ impl<'a> Recipe<'a> {
         config.seed = options.seed;
         config.devices.virtio.push(VirtioConfig::file_system(&VIEW_TAG.to_string_lossy()));
         config.code_cache = options.engine.code_cache.unwrap_or(config.code_cache);
+        config.perf_map = options.engine.perf_map;
         config.flush_seed = options.engine.flush_seed;
-        let modules = kernel.boot_modules()?;
         Ok(Self {
             kernel,
             config,
-            initramfs: initramfs::build(&modules),
             command_line: format!("{} {}", boot::MACHINE_COMMAND_LINE, options.append).trim_end().to_owned(),
-            module_names: modules.into_iter().map(|module| module.name).collect(),
+            module_paths: kernel.boot_module_paths()?,
         })
     }
 
     pub(super) fn power_on(&self, writer: RunWriter) -> Result<Guest, SessionError> {
         let mut machine = Machine::new(&self.config)?;
-        boot::load(&mut machine, self.kernel.image(), &self.initramfs, &self.command_line)?;
+        let initramfs = initramfs::build(&self.kernel.boot_modules()?);
+        boot::load(&mut machine, self.kernel.image(), &initramfs, &self.command_line)?;
         let observer = Observer::new(self.kernel, &mut machine, writer)?;
         let landmarks =
             Landmarks { panic: demand::locate(&observer, &["panic"]), input: InputLayout::of(&observer) };

@@ -13,7 +13,8 @@ fn assert_one_message(output: Output, status: i32, words: &[&str]) {
 fn a_file_that_is_no_kernel() {
     let project = Project::new();
     project.write("notes", "not a kernel");
-    for file in ["notes", "/bin/sh"] {
+    project.host(&["cp", "/bin/sh", "program"]);
+    for file in ["notes", "program"] {
         assert_one_message(project.run(&["--kernel", file], &["true"]), 125, &[file, "bzImage"]);
     }
 }

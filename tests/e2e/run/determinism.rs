@@ -24,7 +24,11 @@ fn an_idle_and_a_busy_host_give_the_same_counts() {
     let done = AtomicBool::new(false);
     let busy = thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().unwrap().get() {
-            scope.spawn(|| while !done.load(Ordering::Relaxed) {});
+            scope.spawn(|| {
+                while !done.load(Ordering::Relaxed) {
+                    std::hint::spin_loop()
+                }
+            });
         }
         let busy = scope.spawn(|| observe(&project, &[])).join();
         done.store(true, Ordering::Relaxed);

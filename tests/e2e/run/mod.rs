@@ -4,6 +4,7 @@ mod bad_input;
 mod determinism;
 mod endings;
 mod options;
+mod snapshot;
 mod streams;
 
 use std::io::{BufRead, BufReader};
@@ -44,7 +45,9 @@ fn all_counts(project: &Project, phase: &str) -> String {
     let table = |words: &[&str]| {
         project.ringcov(&[words, &["--phase", phase, "--format", "csv"]].concat()).success().text()
     };
-    let counts = table(&["ps"]) + &table(&["profile", "--by", "instruction"]);
+    let without_run = |row: &str| format!("{}\n", row.split_once(',').unwrap().1);
+    let counts = table(&["ps"]).lines().map(without_run).collect::<String>()
+        + &table(&["profile", "--by", "instruction"]);
     assert!(counts.lines().count() > 10_000, "{counts}");
     counts
 }

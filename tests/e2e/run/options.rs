@@ -1,8 +1,10 @@
 //! The command's setting, and the options that change it.
 
+use std::env;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::process::Command;
 
 use super::host_script;
 use crate::support::{Project, RINGCOV, finish};
@@ -21,14 +23,21 @@ fn the_readmes_listing_is_the_hosts() {
 
 #[test]
 fn the_command_has_the_callers_setting_and_nothing_more() {
+    const KEPT: [&str; 3] = ["HOME", "PATH", "XDG_CACHE_HOME"];
     let project = Project::new();
-    let script = "pwd; umask; uname -n; env | sort; printf '<%s>' \"$@\"; ls /proc/$$/fd; grep ^SigBlk /proc/self/status";
+    project.run(&[], &["true"]).success();
+    let script = "pwd; umask; uname -n; env | sort; printf '<%s>' \"$@\"; grep ^SigBlk /proc/self/status";
     let odd = OsStr::from_bytes(b"a \n\xff=");
-    let setting = |mut command: std::process::Command| {
-        finish(command.args(["-c", script, "sh", "", "--quiet"]).arg(odd).env("ODD", odd)).success().stdout
+    let setting = |mut command: Command| {
+        command.env_clear().envs(env::vars_os().filter(|(name, _)| KEPT.iter().any(|kept| name == kept)));
+        command.args(["-c", script, "sh", "", "--quiet"]).arg(odd).env("ODD", odd);
+        finish(&mut command).success().stdout.escape_ascii().to_string()
     };
-    let (guest, host) = (setting(project.run_command(&[], &["sh"])), setting(project.command("sh")));
-    assert!(guest == host, "{}\n{}", guest.escape_ascii(), host.escape_ascii());
+    assert_eq!(setting(project.run_command(&[], &["sh"])), setting(project.command("sh")));
+    assert_eq!(
+        project.sh(&[], "ls /proc/$$/fd; grep ^SigIgn /proc/$$/status").text(),
+        "0\n1\n2\nSigIgn:\t0000000000000000\n"
+    );
 }
 
 #[test]

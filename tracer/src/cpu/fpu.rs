@@ -47,11 +47,12 @@ const EXCEPTIONS: u16 = 0x3f;
 const OPCODE_BITS: u16 = 0x7ff;
 
 #[repr(C, align(64))]
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Fpu {
     pub(crate) ymm: [[u8; 32]; 16],
     /// An image for the host's `fxsave64` and `fxrstor64`. Only the x87 control, status and tag words
     /// and the register stack are guest state.
+    #[serde(with = "crate::machine::state::long_array")]
     pub(crate) legacy: [u8; 512],
     pub(crate) mxcsr: u32,
     /// The guest's address of the last x87 instruction other than a control instruction.

@@ -32,7 +32,7 @@ pub enum Gpr {
     R15,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Ring {
     Kernel,
     User,

@@ -43,7 +43,7 @@ pub(crate) enum Segment {
 
 /// RFLAGS is kept in the pieces that generated code changes separately.
 #[repr(C)]
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Registers {
     pub(crate) gpr: [u64; 16],
     pub(crate) ip: u64,

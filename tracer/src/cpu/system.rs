@@ -39,14 +39,14 @@ pub(crate) mod efer {
 }
 
 /// The GDT, IDT, LDT or TSS. The first two have no selector.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct SystemTable {
     pub(crate) selector: u16,
     pub(crate) base: u64,
     pub(crate) limit: u32,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct System {
     pub(crate) ring: Ring,
     pub(crate) cr0: u64,

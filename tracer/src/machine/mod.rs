@@ -5,6 +5,7 @@ mod config;
 mod dispatch;
 mod lookup;
 mod miss;
+pub(crate) mod state;
 mod step;
 mod translated;
 

@@ -1,0 +1,79 @@
+//! A guest that waits: for a timer, which takes no time, or for input, which comes when it comes.
+//!
+//! This is the one place where the host's timing reaches the guest. It does so only once the guest has
+//! asked for input from a pipe or a terminal, or when the user resizes the terminal.
+
+use std::time::{Duration, Instant};
+
+use super::driver::{Driver, nanoseconds};
+use super::ending::Going;
+use super::error::SessionError;
+
+impl Driver<'_> {
+    pub(super) fn has_reader(&self) -> bool {
+        self.demand.as_ref().is_some_and(|demand| demand.is_waiting(&self.guest.machine))
+    }
+
+    /// True if the host had some, for which init has been rung.
+    pub(super) fn offer_input(&mut self, patience: Duration) -> Going<bool> {
+        if !self.streams.can_fetch_input() {
+            return Ok(false);
+        }
+        self.yield_screen();
+        let fetched = self.streams.fetch_input(patience, self.watchdog)?;
+        if fetched {
+            self.ring_doorbell();
+        }
+        Ok(fetched)
+    }
+
+    fn ring_doorbell(&mut self) {
+        self.guest.machine.devices().0.queue_console_input(b"!");
+    }
+
+    /// Skips to the next timer, unless the guest waits for input. Then its time passes as the host's does.
+    pub(super) fn idle(&mut self, until: Option<u64>) -> Going {
+        let start = self.guest.machine.time();
+        let end = until.unwrap_or(u64::MAX).min(self.time_limit).max(start);
+        // Where the kernel's structures are unknown, having nothing to do is the only sign of waiting.
+        let waits = self.command_start.is_some()
+            && self.streams.can_fetch_input()
+            && (self.demand.is_none() || self.has_reader());
+        if waits && self.offer_input(Duration::ZERO)? {
+            return Ok(());
+        }
+        let began = Instant::now();
+        while waits && let Some(left) = Duration::from_nanos(end - start).checked_sub(began.elapsed()) {
+            if self.offer_input(left)? || self.pass_on_resize() {
+                self.guest.machine.idle_until(end.min(start + nanoseconds(began.elapsed())));
+                return Ok(());
+            }
+            self.watchdog.check()?;
+            self.drain_console()?;
+        }
+        if until.is_none() {
+            return Err(SessionError::ShutDown("halted").into());
+        }
+        self.guest.machine.idle_until(end);
+        if end == self.time_limit { Err(self.limit_reached()) } else { Ok(()) }
+    }
+
+    fn pass_on_resize(&mut self) -> bool {
+        let resized = self.command_start.is_some() && self.streams.was_resized();
+        if resized {
+            self.ring_doorbell();
+        }
+        resized
+    }
+
+    pub(super) fn attend_to_terminal(&mut self) -> Going {
+        self.pass_on_resize();
+        if self.streams.has_keyboard() {
+            // Keys are read even if init takes none, since they may be the way out.
+            if self.streams.fetch_input(Duration::ZERO, self.watchdog)? {
+                self.ring_doorbell();
+            }
+        }
+        Ok(())
+    }
+}

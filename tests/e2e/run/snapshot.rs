@@ -1,0 +1,43 @@
+//! A run from the boot snapshot is a run from power-on.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
+
+use super::{all_counts, assert_same_counts};
+use crate::support::{Project, default_kernel, finish};
+
+/// The console, the output and all counts of a run with a cache of the project's own.
+fn observe(project: &Project, options: &[&str]) -> String {
+    let kernel = default_kernel();
+    let fixed = ["--kernel", kernel.to_str().unwrap(), "--clock", "2040-01-01", "--console", "-"];
+    let script = "head -c 8 /dev/urandom | od; cat /proc/uptime";
+    let mut command = project.run_command(&[&fixed, options].concat(), &["sh", "-c", script]);
+    finish(command.env("XDG_CACHE_HOME", project.path("cache"))).success().text()
+        + &all_counts(project, "all")
+}
+
+/// Each snapshot with its inode, which tells whether it was made again.
+fn snapshots(project: &Project) -> Vec<(PathBuf, u64)> {
+    let entries = fs::read_dir(project.path("cache/ringcov/snapshots")).into_iter().flatten();
+    entries.map(Result::unwrap).map(|entry| (entry.path(), entry.metadata().unwrap().ino())).collect()
+}
+
+#[test]
+fn a_snapshot_changes_nothing_and_is_made_again_when_damaged() {
+    let project = Project::new();
+    fs::create_dir_all(project.path("cache/ringcov")).unwrap();
+    let cold = observe(&project, &["--no-snapshot"]);
+    assert_eq!(snapshots(&project), []);
+
+    assert_same_counts(&cold, &observe(&project, &[]));
+    let made = snapshots(&project);
+    assert_eq!(made.len(), 1);
+    assert_same_counts(&cold, &observe(&project, &[]));
+    assert_eq!(snapshots(&project), made);
+
+    let file = File::options().write(true).open(&made[0].0).unwrap();
+    file.write_all_at(b"damage", file.metadata().unwrap().len() / 2).unwrap();
+    assert_same_counts(&cold, &observe(&project, &[]));
+    assert_ne!(snapshots(&project), made);
+}
