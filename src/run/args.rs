@@ -88,6 +88,9 @@ pub(super) struct Machine {
     /// The size of the cache of translated code
     #[arg(long, value_name = "SIZE", hide = true, value_parser = values::host_size)]
     code_cache: Option<usize>,
+    /// When user code accesses memory through the host's MMU, which must change no count
+    #[arg(long, value_name = "auto|always|never", hide = true, default_value = "auto")]
+    host_mmu: session::HostMmu,
     /// Name the translated code for `perf`, in /tmp/perf-PID.map
     #[arg(long, hide = true)]
     perf_map: bool,
@@ -124,6 +127,7 @@ impl Args {
                 engine: session::EngineOptions {
                     code_cache: machine.code_cache,
                     flush_seed: machine.flush_seed,
+                    host_mmu: machine.host_mmu,
                     perf_map: machine.perf_map,
                 },
             },

@@ -25,5 +25,6 @@ pub use counts::{CodeLabel, Harvest, InstructionBytes, InstructionCount, TableId
 pub use cpu::{CpuModel, Gpr, Ring};
 pub use machine::state::MachineState;
 pub use machine::{Budget, LongModeEntry, Machine, MachineConfig, SetupError};
+pub use mmu::HostMmu;
 pub use ram::{OutsideRam, Ram};
 pub use stop::{Stop, Unsupported};

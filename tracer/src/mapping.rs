@@ -9,6 +9,12 @@ use std::sync::Arc;
 
 const HUGE_PAGE: usize = 2 << 20;
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rights {
+    Read = libc::PROT_READ as isize,
+    Write = (libc::PROT_READ | libc::PROT_WRITE) as isize,
+}
+
 /// A zero-filled region, unmapped on drop.
 pub(crate) struct Mapping {
     start: NonNull<u8>,
@@ -22,20 +28,24 @@ unsafe impl Sync for Mapping {}
 
 impl Mapping {
     pub(crate) fn data(len: usize) -> io::Result<Self> {
-        Self::new(len, 0, 0)
+        Self::new(len, Rights::Write as i32, 0)
     }
 
     /// Memory below 2 GiB, which generated code can address with a displacement alone.
     pub(crate) fn low(len: usize) -> io::Result<Self> {
-        Self::new(len, 0, libc::MAP_32BIT)
+        Self::new(len, Rights::Write as i32, libc::MAP_32BIT)
     }
 
     pub(crate) fn code(len: usize) -> io::Result<Self> {
-        Self::new(len, libc::PROT_EXEC, 0)
+        Self::new(len, Rights::Write as i32 | libc::PROT_EXEC, 0)
+    }
+
+    /// Addresses at which every access traps. Its bytes must not be borrowed.
+    pub(crate) fn reserve(len: usize) -> io::Result<Self> {
+        Self::new(len, libc::PROT_NONE, 0)
     }
 
     fn new(len: usize, protection: i32, flags: i32) -> io::Result<Self> {
-        let protection = protection | libc::PROT_READ | libc::PROT_WRITE;
         let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         // SAFETY: a new anonymous mapping at an address of the kernel's choice aliases nothing.
         let start = unsafe { libc::mmap(ptr::null_mut(), len, protection, flags, -1, 0) };
@@ -45,16 +55,53 @@ impl Mapping {
         }
     }
 
-    /// Replaces whole pages with a private copy of a file's. After an error, only dropping is left to do.
-    pub(crate) fn map_file(&mut self, range: Range<usize>, file: &File, offset: u64) -> io::Result<()> {
-        let part = &mut self.bytes_mut()[range];
-        let (start, len) = (part.as_mut_ptr().cast(), part.len());
-        let protection = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_FIXED | libc::MAP_NORESERVE;
+    /// Maps something else over whole pages.
+    fn replace(
+        &mut self,
+        part: Range<usize>,
+        protection: i32,
+        flags: i32,
+        file: Option<(&File, u64)>,
+    ) -> io::Result<()> {
+        assert!(part.start <= part.end && part.end <= self.len);
+        let (descriptor, offset) =
+            file.map_or((-1, 0), |(file, offset)| (file.as_raw_fd(), offset.cast_signed()));
+        let flags = flags
+            | libc::MAP_FIXED
+            | libc::MAP_NORESERVE
+            | if file.is_none() { libc::MAP_ANONYMOUS } else { 0 };
         // SAFETY: the pages are within this mapping, which is borrowed exclusively.
-        let start =
-            unsafe { libc::mmap(start, len, protection, flags, file.as_raw_fd(), offset.cast_signed()) };
+        let start = unsafe {
+            libc::mmap(self.start().add(part.start).cast(), part.len(), protection, flags, descriptor, offset)
+        };
         if start == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(()) }
+    }
+
+    /// Replaces whole pages with a private copy of a file's. After an error, only dropping is left to do.
+    pub(crate) fn map_file(&mut self, part: Range<usize>, file: &File, offset: u64) -> io::Result<()> {
+        self.replace(part, Rights::Write as i32, libc::MAP_PRIVATE, Some((file, offset)))
+    }
+
+    /// Replaces whole pages with a file's own.
+    pub(crate) fn share_file(
+        &mut self,
+        part: Range<usize>,
+        file: &File,
+        offset: u64,
+        rights: Rights,
+        at_once: bool,
+    ) -> io::Result<()> {
+        let flags = libc::MAP_SHARED | if at_once { libc::MAP_POPULATE } else { 0 };
+        self.replace(part, rights as i32, flags, Some((file, offset)))
+    }
+
+    /// Turns whole pages of a reservation into zeros.
+    pub(crate) fn make_usable(&mut self, part: Range<usize>) -> io::Result<()> {
+        self.replace(part, Rights::Write as i32, libc::MAP_PRIVATE, None)
+    }
+
+    pub(crate) fn reserve_again(&mut self, part: Range<usize>) -> io::Result<()> {
+        self.replace(part, libc::PROT_NONE, libc::MAP_PRIVATE, None)
     }
 
     /// Asks for huge pages. The host may decline, which only costs speed.

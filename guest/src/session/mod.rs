@@ -28,6 +28,8 @@ use std::sync::atomic::AtomicUsize;
 use coverage_db::{Database, RunInfo, RunNumber};
 pub use tracer::CpuModel;
 
+pub use tracer::HostMmu;
+
 use self::driver::Driver;
 pub use self::ending::{Ending, Limit};
 pub use self::error::SessionError;

@@ -49,6 +49,7 @@ pub struct EngineOptions {
     pub flush_seed: Option<u64>,
     /// Whether to name the translated code for `perf`, in `/tmp/perf-PID.map`.
     pub perf_map: bool,
+    pub host_mmu: tracer::HostMmu,
 }
 
 #[derive(Debug, Clone, Copy, Default)]

@@ -56,6 +56,7 @@ impl<'a> Recipe<'a> {
         config.seed = options.seed;
         config.devices.virtio.push(VirtioConfig::file_system(&VIEW_TAG.to_string_lossy()));
         config.code_cache = options.engine.code_cache.unwrap_or(config.code_cache);
+        config.host_mmu = options.engine.host_mmu;
         config.perf_map = options.engine.perf_map;
         config.flush_seed = options.engine.flush_seed;
         Ok(Self {

@@ -41,6 +41,8 @@ pub(crate) struct CodeMapping {
     pub(crate) frame: Frame,
     /// Set for the one instruction that goes on in the next page, which is a page of its own.
     pub(crate) next_frame: Option<Frame>,
+    /// Set if the view uses the host's MMU.
+    pub(crate) window_addend: Option<u64>,
 }
 
 struct CodeFrame {
@@ -56,6 +58,7 @@ struct Page {
     next_frame: Option<Frame>,
     ring: Ring,
     origin: Origin,
+    is_windowed: bool,
     label: CodeLabel,
     /// The cold units, by offset and by whether they are plain.
     units: FxHashMap<(u16, bool), UnitId>,
@@ -224,6 +227,7 @@ impl CodeCache {
         let ring = if view == ViewId::KERNEL { Ring::Kernel } else { Ring::User };
         let matches = |page: &Page| {
             (page.frame, page.next_frame, page.ring) == (mapping.frame, mapping.next_frame, ring)
+                && page.is_windowed == mapping.window_addend.is_some()
                 && (ring == Ring::User || page.origin == Origin::Fixed(mapping.page))
         };
         let known =
@@ -233,23 +237,32 @@ impl CodeCache {
             // A view has room for one address of each page.
             self.unmap_page(view, id);
             self.views[view.index()].set_slot(slot, mapping.page);
+            if let Some(addend) = mapping.window_addend {
+                self.views[view.index()].set_slot(slot + 1, mapping.page.wrapping_add(addend));
+            }
         }
         self.pages[id.0 as usize].views |= 1 << view.0;
         self.views[view.index()].pages.insert(view::key(mapping.page, mapping.next_frame.is_some()), id);
         id
     }
 
-    fn new_page(&mut self, ring: Ring, CodeMapping { page, frame, next_frame }: CodeMapping) -> PageId {
+    fn new_page(&mut self, ring: Ring, mapping: CodeMapping) -> PageId {
+        let CodeMapping { page, frame, next_frame, window_addend } = mapping;
         let origin = match ring {
             Ring::Kernel => Origin::Fixed(page),
             Ring::User => Origin::Slot(self.translator.sites.new_slot()),
         };
+        let is_windowed = window_addend.is_some();
+        if is_windowed {
+            self.translator.sites.new_slot();
+        }
         let (id, label) = (PageId(self.pages.len() as u32), self.label(frame).unwrap_or_default());
         self.pages.push(Page {
             frame,
             next_frame,
             ring,
             origin,
+            is_windowed,
             label,
             units: FxHashMap::default(),
             views: 0,

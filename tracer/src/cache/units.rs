@@ -41,9 +41,21 @@ impl CodeCache {
         follows_call: bool,
     ) -> (UnitId, u32) {
         let (id, offset) = (UnitId(self.units.len() as u32), path[0].offset());
-        let &super::Page { frame, next_frame, ring, origin, label, .. } = &self.pages[page.0 as usize];
+        let &super::Page { frame, next_frame, ring, origin, is_windowed, label, .. } =
+            &self.pages[page.0 as usize];
         let straddles = next_frame.is_some();
-        let request = Request { path, unit: id, tier, ring, origin, label, plain, straddles, follows_call };
+        let request = Request {
+            path,
+            unit: id,
+            tier,
+            ring,
+            origin,
+            label,
+            is_windowed,
+            plain,
+            straddles,
+            follows_call,
+        };
         let translation = self.translator.translate(&request);
         self.units.push(Unit {
             page,
@@ -99,6 +111,7 @@ impl CodeCache {
                 ring: mode.ring,
                 origin: Origin::Ip,
                 label: CodeLabel::default(),
+                is_windowed: false,
                 plain: true,
                 straddles: false,
                 follows_call: false,

@@ -5,8 +5,8 @@ use super::dispatch::Flow;
 use crate::address::PhysicalAddress;
 use crate::cpu::Ring;
 use crate::cpu::gates::Gates;
-use crate::mmu::ViewId;
 use crate::mmu::walk::{ADDRESS_BITS, Protection};
+use crate::mmu::{Paging, ViewId};
 use crate::ram::Watch;
 use crate::stop::{Stop, Unsupported};
 
@@ -97,9 +97,10 @@ impl Machine {
         let scale = flushes.random.u32(0..=((now + 1).ilog2() + 6).min(25));
         flushes.next = now + flushes.random.u64(1..=1 << scale);
         let (next, steps) = (flushes.next, flushes.random.u64(..64));
-        match flushes.random.u8(..3) {
+        match flushes.random.u8(..4) {
             0 => self.flush_code()?,
             1 => self.mmu.reset_all(),
+            2 => self.mmu.open_windows(ViewId::of_resident(self.tables.selected_resident())),
             _ => self.steps_due = steps,
         }
         Ok(next)
@@ -109,6 +110,19 @@ impl Machine {
         match self.core.system.ring {
             Ring::Kernel => ViewId::KERNEL,
             Ring::User => ViewId::of_resident(self.tables.selected_resident()),
+        }
+    }
+
+    pub(super) fn paging(&self) -> Paging {
+        Paging { cr3: self.core.system.cr3, protection: self.protection }
+    }
+
+    #[inline]
+    pub(super) fn choose_tier(&mut self, view: ViewId) {
+        let paging = self.paging();
+        self.mmu.choose_tier(&mut self.core.ram, view, paging);
+        if !self.mmu.unmapped.is_empty() {
+            self.apply_unmapping(view);
         }
     }
 

@@ -1,7 +1,7 @@
 //! What a client decides about a machine and its runs.
 
 use crate::devices::DeviceConfig;
-use crate::{CpuModel, PhysicalAddress, VirtualAddress};
+use crate::{CpuModel, HostMmu, PhysicalAddress, VirtualAddress};
 
 #[derive(Debug, Clone)]
 pub struct MachineConfig {
@@ -17,6 +17,7 @@ pub struct MachineConfig {
     pub flush_seed: Option<u64>,
     /// Collects the names of generated code, for [`Machine::take_perf_map`](super::Machine::take_perf_map).
     pub perf_map: bool,
+    pub host_mmu: HostMmu,
 }
 
 impl MachineConfig {
@@ -29,6 +30,7 @@ impl MachineConfig {
             code_cache: 512 << 20,
             flush_seed: None,
             perf_map: false,
+            host_mmu: HostMmu::Auto,
         }
     }
 }

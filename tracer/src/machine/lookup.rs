@@ -122,6 +122,7 @@ impl Machine {
             self.watch_code(frame);
         }
         let next_frame = next.map(|(_, frame)| frame);
-        Ok(Some(self.cache.map_page(view, CodeMapping { page: page.0, frame, next_frame })))
+        let window_addend = self.mmu.window_addend(view, page.0);
+        Ok(Some(self.cache.map_page(view, CodeMapping { page: page.0, frame, next_frame, window_addend })))
     }
 }

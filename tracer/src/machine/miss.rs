@@ -26,6 +26,8 @@ pub(super) struct MissState {
     /// Where a unit was given up, with the address of its page.
     pub(super) abandoned: Option<(Place, u64)>,
     pub(super) trap: Option<Trap>,
+    /// The host address at which a unit has missed in a window, for the step that follows.
+    pub(super) trapped_at: Option<u64>,
 }
 
 impl MissState {
@@ -36,6 +38,7 @@ impl MissState {
             write: None,
             abandoned: None,
             trap: None,
+            trapped_at: None,
         }
     }
 
@@ -44,7 +47,7 @@ impl MissState {
     }
 
     pub(super) fn end_step(&mut self) -> Option<(Span, usize)> {
-        self.is_stepping = false;
+        (self.is_stepping, self.trapped_at) = (false, None);
         self.write.take()
     }
 
@@ -103,7 +106,11 @@ impl Machine {
             return Err(Exception::Protection(0).into());
         }
         let size = usize::from(access.size);
-        let span = self.core.locate(reference, size, intent_of(access))?;
+        let span = self.core.locate(reference, size, intent_of(access));
+        if let Some(trapped_at) = self.miss.trapped_at {
+            self.learn_from_trap(reference.address, &span, trapped_at);
+        }
+        let span = span?;
         // Some instructions write only if all goes well, and then the old bytes must be stored again.
         if access.reads || self.core.is_ram(span) {
             self.core.load(span, &mut self.miss.buffer.0[..size])?;
@@ -112,11 +119,33 @@ impl Machine {
         Ok(self.miss.buffer_address())
     }
 
+    /// Has the host's MMU allow an access that it has trapped, once the guest's does.
+    fn learn_from_trap(&mut self, address: VirtualAddress, span: &Attempt<Span>, trapped_at: u64) {
+        let (view, paging) = (self.view(), self.paging());
+        if !self.follow_root(view) {
+            return;
+        }
+        match *span {
+            Ok(Span { split, .. }) => {
+                for page in
+                    std::iter::once(address).chain(split.map(|(first_len, _)| address + first_len as u64))
+                {
+                    self.mmu.fill_window(&mut self.core.ram, view, paging, page, trapped_at);
+                }
+            }
+            Err(Trap::Exception(Exception::Page { address, .. })) => {
+                self.mmu.expect_retry(view, VirtualAddress(address))
+            }
+            Err(_) => {}
+        }
+    }
+
     fn miss_in_unit(&mut self, site: AccessSite, reference: Reference) -> Result<u64, Verdict> {
         let view = self.view();
         let losses = self.mmu.losses(view);
         let mut found = self.find_host_address(view, site, reference);
-        if self.core.ram.has_watched_writes() || (site.within_share && self.mmu.losses(view) != losses) {
+        let has_stale_share = site.within_share && self.mmu.losses(view) != losses;
+        if has_stale_share || self.core.ram.has_watched_writes() || self.mmu.has_stale_windows(view) {
             found = None;
         }
         if let Some(host_address) = found.filter(|_| self.mmu.unmapped.is_empty()) {

@@ -71,12 +71,12 @@ impl Machine {
         let shared = SharedMemory::new().map_err(failed("TLBs and counters"))?;
         let catalog = CatalogWriter::new().map_err(failed("TLBs and counters"))?;
         let mut arena = Arena::new(config.code_cache).map_err(failed("translated code"))?;
-        let (runtime, thunks) = Runtime::new(shared.context, shared.places, shared.first_table, &mut arena)
+        let (runtime, thunks) = Runtime::new(shared.context, shared.places, shared.table_bases, &mut arena)
             .map_err(failed("translated code"))?;
         let translator = Translator::new(arena, catalog, shared.places, thunks);
         let mut cache = CodeCache::new(translator, shared.heat, shared.jumps, shared.slots);
         cache.new_hot_code = config.perf_map.then(Vec::new);
-        let mmu = Mmu::new(&ram, shared.tlbs);
+        let mmu = Mmu::new(&ram, shared.tlbs, shared.region_addends, config.host_mmu);
         let core = Core::new(shared.registers, ram, Devices::new(&config.devices), config.model, config.seed);
         Ok(Self {
             gates: Gates::of(&core.system),

@@ -8,8 +8,9 @@ use crate::address::{PAGE_SIZE, VirtualAddress};
 use crate::cache::decode;
 use crate::counts::{CodeLabel, Tally};
 use crate::cpu::exception::Exception;
+use crate::cpu::system::cr4;
 use crate::emulate::{Attempt, Trap};
-use crate::runtime::{EXIT_ABANDONED, EXIT_HOST_TRAP};
+use crate::runtime::{EXIT_ABANDONED, EXIT_HOST_TRAP, HostTrap};
 use crate::stop::Stop;
 use crate::translate::class::{Class, Decoded};
 use crate::translate::is_interrupt_point;
@@ -69,6 +70,16 @@ impl Machine {
         self.handle_trap(trap).err().unwrap_or(Stop::FetchFault { ip: self.ip() })
     }
 
+    fn exception_for(&self, trap: HostTrap) -> Exception {
+        match trap.vector {
+            0 => Exception::Divide,
+            16 => Exception::X87,
+            19 if self.core.system.cr4 & cr4::OSXMMEXCPT == 0 => Exception::InvalidOpcode,
+            19 => Exception::Simd,
+            other => unreachable!("a step's operands are checked, yet the host raised exception {other}"),
+        }
+    }
+
     /// Returns whether the instruction jumped.
     fn run_step(&mut self, decoded: &Decoded) -> Attempt<bool> {
         let mode = self.mode();
@@ -88,9 +99,9 @@ impl Machine {
                 return Err(if is_overtaken { Exception::X87.into() } else { trap });
             }
             EXIT_HOST_TRAP => {
-                let (place, exception) = self.host_trap();
-                self.recover_overflow(place);
-                return Err(exception.into());
+                let trap = self.runtime.last_trap();
+                self.recover_overflow(self.cache.translator.sites.place_of_trap(trap.instruction));
+                return Err(self.exception_for(trap).into());
             }
             exit => match self.cache.translator.sites.exits[exit as usize] {
                 Exit::Link(link) => {

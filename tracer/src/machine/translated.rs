@@ -8,11 +8,11 @@ use crate::counts::Tally;
 use crate::counts::catalog::Prefix;
 use crate::cpu::Gpr;
 use crate::cpu::exception::Exception;
-use crate::cpu::system::cr4;
+
 use crate::emulate::Trap;
 use crate::mmu::ViewId;
 use crate::runtime::{EXIT_ABANDONED, EXIT_HOST_TRAP, EXIT_HOT, EXIT_RETURNED};
-use crate::translate::arena::CodeOffset;
+
 use crate::translate::sites::{Exit, ExitId, OverflowIn, Place, UnitId};
 
 /// The exit that has just led to the instruction pointer.
@@ -49,10 +49,22 @@ impl Machine {
         if !self.follow_root(view) {
             return self.step();
         }
+        if view != ViewId::KERNEL {
+            self.choose_tier(view);
+        }
         let Some(entry) = self.find_entry(view)? else { return self.step() };
-        self.cache.switch_to(view);
+        if view != ViewId::KERNEL {
+            if self.mmu.has_stale_windows(view) {
+                // Finding the code has taken away the right to write to it.
+                return Ok(());
+            }
+            self.cache.switch_to(view);
+            self.runtime.context.stack_addend =
+                self.mmu.window_addend(view, self.core.registers[Gpr::Rsp]).unwrap_or(0);
+        }
         let start = self.core.instructions;
         self.enter(entry, end);
+        self.mmu.credit(view, self.core.instructions - start);
         // Where units have completed and none of the exits below says otherwise, no interrupt was due.
         self.core.at_interrupt_point &= self.core.instructions == start;
         match self.runtime.context.exit {
@@ -63,8 +75,12 @@ impl Machine {
             }
             EXIT_HOT => return self.promote(view, UnitId(self.runtime.context.payload as u32)),
             EXIT_HOST_TRAP => {
-                let (place, exception) = self.host_trap();
-                return self.fault_at(place, self.cache.origin_of(view, place.unit), exception.into());
+                // A step finds out what it means to the guest, if anything.
+                let trap = self.runtime.last_trap();
+                let place = self.cache.translator.sites.place_of_trap(trap.instruction);
+                self.give_up_at(place, self.cache.origin_of(view, place.unit));
+                self.mmu.charge_trap(view);
+                (self.steps_due, self.miss.trapped_at) = (1, Some(trap.address));
             }
             EXIT_RETURNED => {
                 (self.core.registers.ip, self.core.at_interrupt_point) = (self.runtime.context.target, true)
@@ -90,11 +106,8 @@ impl Machine {
                 counter.into_iter().for_each(|counter| self.tables.change_counter(counter, -1));
                 self.core.instructions -= u64::from(place.completed) + 1;
                 self.undo_stack_change(stack_change);
-                return self.fault_at(
-                    place,
-                    self.cache.origin_of(view, place.unit),
-                    Exception::Protection(0).into(),
-                );
+                self.move_to(place, self.cache.origin_of(view, place.unit));
+                return self.count_failed_attempt(place, Exception::Protection(0).into());
             }
             Exit::Emulate { place, counter, ref instruction } => {
                 let instruction = **instruction;
@@ -126,19 +139,6 @@ impl Machine {
         self.core.registers[Gpr::Rsp] = self.core.registers[Gpr::Rsp].wrapping_add_signed((-change).into());
     }
 
-    pub(super) fn host_trap(&self) -> (Place, Exception) {
-        let payload = self.runtime.context.payload;
-        let place = self.cache.translator.sites.traps.get(&CodeOffset(payload as u32));
-        let exception = match payload >> 32 {
-            0 => Exception::Divide,
-            16 => Exception::X87,
-            19 if self.core.system.cr4 & cr4::OSXMMEXCPT == 0 => Exception::InvalidOpcode,
-            19 => Exception::Simd,
-            _ => Exception::Protection(0),
-        };
-        (*place.expect("only instructions that are known to trap do"), exception)
-    }
-
     pub(super) fn recover_overflow(&mut self, place: Place) {
         match place.overflow {
             OverflowIn::Memory => {}
@@ -164,11 +164,6 @@ impl Machine {
     fn give_up_at(&mut self, place: Place, origin: u64) {
         self.move_to(place, origin);
         self.count_up_to(place);
-    }
-
-    fn fault_at(&mut self, place: Place, origin: u64, trap: Trap) -> Flow {
-        self.move_to(place, origin);
-        self.count_failed_attempt(place, trap)
     }
 
     fn count_failed_attempt(&mut self, place: Place, trap: Trap) -> Flow {

@@ -7,20 +7,26 @@
 //! A *view* is one TLB and the root that it was filled from. Ring 0 has one view, which follows CR3
 //! and keeps whatever the old and the new root share. Ring 3 has one for each resident counter table.
 
+mod tiers;
 mod tlb;
 pub(crate) mod walk;
+mod window;
 
 use std::ops::{Range, RangeInclusive};
 
 use rustc_hash::FxHashMap;
 
+use self::tiers::Account;
+pub use self::tiers::HostMmu;
+pub(crate) use self::tiers::Paging;
 use self::tlb::Tlb;
 pub(crate) use self::tlb::tlb_index;
 use self::walk::{PRESENT, Walk, entry_index, entry_shift, read_entry, table_at};
+use self::window::Windows;
 use crate::address::VirtualAddress;
 use crate::mapping::Region;
 use crate::ram::{Frame, Ram, Watch};
-use crate::runtime::layout::TlbArrays;
+use crate::runtime::layout::{RegionAddends, TlbArrays};
 
 const HALVES: [RangeInclusive<u64>; 2] = [0..=u64::MAX >> 1, 1 << 63..=u64::MAX];
 /// How many TLB entries may allow writes to one frame.
@@ -44,6 +50,9 @@ impl ViewId {
 struct View {
     tlb: Tlb,
     root: Option<Frame>,
+    /// Only ring 3's views can have them.
+    windows: Option<Windows>,
+    account: Account,
 }
 
 /// A view has walked through a frame, as the table at `depth` for the addresses from `start`.
@@ -60,6 +69,9 @@ pub(crate) struct Mmu {
     table_uses: FxHashMap<Frame, Vec<TableUse>>,
     /// For each frame, the entries that may allow writes to it, as `view << 16 | index`.
     writers: Vec<[u32; WRITERS]>,
+    /// For each frame, how many pages in windows allow writes to it.
+    window_writers: Vec<u32>,
+    host_mmu: HostMmu,
     /// The root entries that the kernel's view depends on, with their indices.
     kernel_root_entries: Vec<(usize, u64)>,
     /// Addresses whose mapping may have changed, for the code cache to take.
@@ -67,9 +79,24 @@ pub(crate) struct Mmu {
 }
 
 impl Mmu {
-    pub(crate) fn new(ram: &Ram, tlbs: Vec<Region<TlbArrays>>) -> Self {
+    pub(crate) fn new(
+        ram: &Ram,
+        tlbs: Vec<Region<TlbArrays>>,
+        addends: Vec<Region<RegionAddends>>,
+        host_mmu: HostMmu,
+    ) -> Self {
+        let mut windows =
+            std::iter::once(None).chain(addends.into_iter().map(|addends| Some(Windows::new(addends))));
+        let view = |arrays| View {
+            tlb: Tlb::new(arrays),
+            root: None,
+            windows: windows.next().flatten(),
+            account: Account::default(),
+        };
         Self {
-            views: tlbs.into_iter().map(|arrays| View { tlb: Tlb::new(arrays), root: None }).collect(),
+            views: tlbs.into_iter().map(view).collect(),
+            window_writers: vec![0; ram.frame_count()],
+            host_mmu,
             table_uses: FxHashMap::default(),
             writers: vec![[0; WRITERS]; ram.frame_count()],
             kernel_root_entries: Vec::new(),
@@ -88,6 +115,8 @@ impl Mmu {
 
     /// Empties a view.
     pub(crate) fn reset(&mut self, view: ViewId, root: Option<Frame>) {
+        self.close_windows(view);
+        self.views[view.index()].account = Account::default();
         if self.root(view).is_some() {
             HALVES.into_iter().for_each(|half| self.unmap(view, half));
         }
@@ -120,6 +149,9 @@ impl Mmu {
 
     fn unmap(&mut self, view: ViewId, addresses: RangeInclusive<u64>) {
         self.views[view.index()].tlb.remove(&addresses);
+        if let Some(windows) = self.views[view.index()].windows.as_mut().filter(|windows| windows.is_open()) {
+            windows.remove(&addresses, &mut self.window_writers);
+        }
         if view == ViewId::KERNEL && addresses.end() - addresses.start() >= (1 << entry_shift(0)) - 1 {
             self.kernel_root_entries.retain(|&(index, _)| !addresses.contains(&entry_start(0, 0, index)));
         }
@@ -175,6 +207,15 @@ impl Mmu {
         if !ram.is_watched(frame) {
             for writer in self.writers[frame.0 as usize] {
                 self.revoke(writer, ram.host_address(frame));
+            }
+        }
+        for View { windows, account, .. } in &mut self.views {
+            match windows {
+                _ if self.window_writers[frame.0 as usize] == 0 => break,
+                Some(windows) if windows.is_open() => {
+                    account.charge_scan(windows.revoke_writes(frame, &mut self.window_writers))
+                }
+                _ => {}
             }
         }
         ram.watch(frame, watch);

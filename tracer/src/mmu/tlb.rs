@@ -56,6 +56,11 @@ impl Tlb {
         Self { arrays, filled: [Filled::new(), Filled::new()], losses: 0 }
     }
 
+    /// At least as many as there are for the lower half.
+    pub(super) fn lower_entries(&self) -> usize {
+        self.filled[0].entries.len()
+    }
+
     fn page_at(&self, index: usize) -> Option<u64> {
         let tag = self.arrays.read_tags[index];
         (tag != empty_tag(index)).then_some(tag.wrapping_neg())

@@ -1,12 +1,13 @@
 //! The memory that Rust and generated code share.
 //!
 //! [`LowMemory`] lies below 2 GiB, so that code reaches it with a displacement and no register. The
-//! host's GS base points at the selected [`TableMemory`].
+//! host's GS base points at the last field of the selected [`TableMemory`].
 
 use std::io;
 use std::mem::offset_of;
 use std::sync::Arc;
 
+use crate::address::PAGE_SIZE;
 use crate::cpu::Ring;
 use crate::cpu::registers::Registers;
 use crate::mapping::{Mapping, Region};
@@ -64,6 +65,32 @@ pub(crate) struct TableMemory {
     view: ViewMemory,
     /// What position-independent code needs to know of this address space.
     slots: [u64; SLOTS],
+    region_addends: RegionAddends,
+}
+
+/// By an address's bits 32 to 47. Code does not always cut the index to size, so 4 GiB from the start
+/// of this array must hold nothing else.
+#[repr(C, align(4096))]
+pub(crate) struct RegionAddends(pub(crate) [u64; 1 << 16]);
+
+const GS_OFFSET: usize = offset_of!(TableMemory, region_addends);
+const GUARDED_TABLE: usize = GS_OFFSET + (4 << 30) + PAGE_SIZE as usize;
+
+const fn from_gs(offset: usize) -> i32 {
+    offset as i32 - GS_OFFSET as i32
+}
+
+/// Where each resident table's GS base is.
+#[derive(Clone, Copy)]
+pub(crate) struct TableBases {
+    first: u64,
+    stride: u64,
+}
+
+impl TableBases {
+    pub(super) fn get(self, resident: usize) -> u64 {
+        self.first + resident as u64 * self.stride
+    }
 }
 
 /// How often cold code has run, in any table.
@@ -89,6 +116,8 @@ pub(crate) struct Context {
     pub(crate) final_tsc: u64,
     /// Added to the budget by `sti`: very negative while an interrupt waits.
     pub(crate) sti_bias: i64,
+    /// What windowed code adds to the stack pointer.
+    pub(crate) stack_addend: u64,
     pub(super) entry: u64,
     pub(super) resume: u64,
     pub(super) host_stack: u64,
@@ -138,9 +167,13 @@ pub(crate) struct Places {
 }
 
 impl Places {
-    pub(crate) const SLOTS: i32 = offset_of!(TableMemory, slots) as i32;
-    pub(crate) const COUNTERS: i32 = offset_of!(TableMemory, counters.values) as i32;
-    pub(crate) const TOUCHED: i32 = offset_of!(TableMemory, counters.touched) as i32;
+    pub(crate) const COUNTERS: i32 = from_gs(offset_of!(TableMemory, counters.values));
+    pub(crate) const TOUCHED: i32 = from_gs(offset_of!(TableMemory, counters.touched));
+    pub(crate) const REGION_ADDENDS: i32 = 0;
+
+    pub(crate) fn slot(slot: u32) -> i32 {
+        from_gs(offset_of!(TableMemory, slots) + 8 * slot as usize)
+    }
 
     /// Takes an offset in [`Registers`].
     pub(crate) fn register(self, offset: usize) -> i32 {
@@ -194,10 +227,10 @@ impl Places {
 
     pub(crate) fn view(self, ring: Ring) -> ViewPlaces {
         let start = match ring {
-            Ring::Kernel => self.low + offset_of!(LowMemory, kernel),
-            Ring::User => offset_of!(TableMemory, view),
+            Ring::Kernel => (self.low + offset_of!(LowMemory, kernel)) as i32,
+            Ring::User => from_gs(offset_of!(TableMemory, view)),
         };
-        let at = |offset| (start + offset) as i32;
+        let at = |offset| start + offset as i32;
         ViewPlaces {
             in_table: ring == Ring::User,
             read_tags: at(offset_of!(ViewMemory, tlb.read_tags)),
@@ -220,15 +253,24 @@ pub(crate) struct SharedMemory {
     pub(crate) jumps: Vec<Region<JumpArrays>>,
     pub(crate) slots: Vec<Region<[u64; SLOTS]>>,
     pub(crate) counters: Vec<Region<CounterArrays>>,
-    /// The host address of the first [`TableMemory`].
-    pub(crate) first_table: u64,
+    /// Empty if the host has too little address space for windows.
+    pub(crate) region_addends: Vec<Region<RegionAddends>>,
+    pub(crate) table_bases: TableBases,
 }
 
 impl SharedMemory {
     pub(crate) fn new() -> io::Result<Self> {
         let low = Arc::new(Mapping::low(size_of::<LowMemory>())?);
-        let tables = Arc::new(Mapping::data(RESIDENT_TABLES * size_of::<TableMemory>())?);
-        let in_tables = |offset| (0..RESIDENT_TABLES).map(move |n| n * size_of::<TableMemory>() + offset);
+        let (mut tables, stride) = match Mapping::reserve(RESIDENT_TABLES * GUARDED_TABLE) {
+            Ok(guarded) => (guarded, GUARDED_TABLE),
+            Err(_) => {
+                (Mapping::reserve(RESIDENT_TABLES * size_of::<TableMemory>())?, size_of::<TableMemory>())
+            }
+        };
+        let in_tables = |offset| (0..RESIDENT_TABLES).map(move |n| n * stride + offset);
+        in_tables(0).try_for_each(|start| tables.make_usable(start..start + size_of::<TableMemory>()))?;
+        let tables = Arc::new(tables);
+        let guarded = in_tables(GS_OFFSET).filter(|_| stride == GUARDED_TABLE);
         let views = || {
             let users = in_tables(offset_of!(TableMemory, view)).map(|offset| (&tables, offset));
             std::iter::once((&low, offset_of!(LowMemory, kernel))).chain(users)
@@ -250,7 +292,8 @@ impl SharedMemory {
                 counters: in_tables(offset_of!(TableMemory, counters))
                     .map(|at| Region::at(&tables, at))
                     .collect(),
-                first_table: tables.address(),
+                region_addends: guarded.map(|at| Region::at(&tables, at)).collect(),
+                table_bases: TableBases { first: tables.address() + GS_OFFSET as u64, stride: stride as u64 },
             })
         }
     }

@@ -20,8 +20,9 @@ use std::arch::asm;
 use std::cell::Cell;
 use std::io;
 
-use self::layout::{Context, Places, TableMemory};
+use self::layout::{Context, Places, TableBases};
 use self::signals::GeneratedCode;
+pub(crate) use self::signals::HostTrap;
 use self::thunks::Thunks;
 use crate::address::PAGE_SIZE;
 use crate::cpu::Ring;
@@ -33,7 +34,7 @@ use crate::translate::arena::{Arena, CodeOffset};
 pub(crate) const EXIT_ABANDONED: u32 = u32::MAX;
 /// The payload is the number of a unit that has become hot.
 pub(crate) const EXIT_HOT: u32 = u32::MAX - 1;
-/// The payload is the host's vector, above the offset of the instruction that raised it.
+/// An instruction has trapped on the host: see [`Runtime::last_trap`].
 pub(crate) const EXIT_HOST_TRAP: u32 = u32::MAX - 2;
 /// A return matched the bottom of the shadow stack.
 pub(crate) const EXIT_RETURNED: u32 = u32::MAX - 3;
@@ -75,7 +76,7 @@ pub(crate) struct Runtime {
     pub(crate) context: Region<Context>,
     code: GeneratedCode,
     enter: u64,
-    first_table: u64,
+    table_bases: TableBases,
     has_wrgsbase: bool,
     shadow_stacks: Mapping,
     /// By ring.
@@ -87,7 +88,7 @@ impl Runtime {
     pub(crate) fn new(
         mut context: Region<Context>,
         places: Places,
-        first_table: u64,
+        table_bases: TableBases,
         arena: &mut Arena,
     ) -> io::Result<(Self, Thunks)> {
         const HWCAP2_FSGSBASE: u64 = 1 << 1;
@@ -114,7 +115,7 @@ impl Runtime {
         let has_wrgsbase = unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE != 0;
         let enter = arena.address(thunks.enter);
         let mut runtime =
-            Self { context, code, enter, first_table, has_wrgsbase, shadow_stacks, shadow_pointers: [0; 2] };
+            Self { context, code, enter, table_bases, has_wrgsbase, shadow_stacks, shadow_pointers: [0; 2] };
         runtime.forget_returns(Ring::Kernel);
         runtime.forget_returns(Ring::User);
         Ok((runtime, thunks))
@@ -133,7 +134,7 @@ impl Runtime {
     pub(crate) fn bind_thread(&self, resident: usize) {
         const ARCH_SET_GS: i32 = 0x1001;
         signals::expect_traps_in(self.code);
-        let base = self.first_table + (resident * size_of::<TableMemory>()) as u64;
+        let base = self.table_bases.get(resident);
         if GS_BASE.replace(base) != base {
             // SAFETY: neither Rust nor the C library uses GS on x86-64 Linux.
             unsafe {
@@ -158,6 +159,10 @@ impl Runtime {
         context.wants_vectors = ring == Ring::User;
         context.miss_handler = handler as *const () as u64;
         Entry { thunk: self.enter }
+    }
+
+    pub(crate) fn last_trap(&self) -> HostTrap {
+        signals::last_trap()
     }
 
     /// Call when generated code has left.

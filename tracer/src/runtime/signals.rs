@@ -1,7 +1,7 @@
 //! Turns the host's exceptions in generated code into exits.
 //!
-//! Copied instructions raise their own #DE, #GP, #MF and #XM. The handler resumes such code at the
-//! thunk that leaves, with all guest state as it was before the instruction.
+//! Copied instructions raise their own #DE, #GP, #MF and #XM, and miss in a window. The handler resumes
+//! such code at the thunk that leaves, with all guest state as it was before the instruction.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -9,9 +9,17 @@ use std::sync::OnceLock;
 use std::{mem, ptr};
 
 use super::EXIT_HOST_TRAP;
+use crate::translate::arena::CodeOffset;
 
-const SIGNALS: [i32; 2] = [libc::SIGFPE, libc::SIGSEGV];
-const GENERAL_PROTECTION: i64 = 13;
+/// A non-canonical address based on rbp is SIGBUS.
+const SIGNALS: [i32; 3] = [libc::SIGFPE, libc::SIGSEGV, libc::SIGBUS];
+#[derive(Clone, Copy)]
+pub(crate) struct HostTrap {
+    pub(crate) vector: u8,
+    pub(crate) instruction: CodeOffset,
+    /// Of a page fault.
+    pub(crate) address: u64,
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct GeneratedCode {
@@ -22,6 +30,11 @@ pub(super) struct GeneratedCode {
 
 thread_local! {
     static RUNNING: Cell<GeneratedCode> = const { Cell::new(GeneratedCode { start: 0, len: 0, leave: 0 }) };
+    static LAST_TRAP: Cell<HostTrap> = const { Cell::new(HostTrap { vector: 0, instruction: CodeOffset(0), address: 0 }) };
+}
+
+pub(super) fn last_trap() -> HostTrap {
+    LAST_TRAP.get()
 }
 
 static EARLIER_ACTIONS: OnceLock<[libc::sigaction; SIGNALS.len()]> = OnceLock::new();
@@ -50,15 +63,21 @@ extern "C" fn handle(signal: i32, info: *mut libc::siginfo_t, context: *mut c_vo
         unsafe { ((*info).si_code <= 0, &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs) };
     let code = RUNNING.get();
     let offset = registers[libc::REG_RIP as usize].cast_unsigned().wrapping_sub(code.start);
-    let vector = registers[libc::REG_TRAPNO as usize];
-    if !was_sent && offset < code.len && (signal == libc::SIGFPE || vector == GENERAL_PROTECTION) {
-        registers[libc::REG_R9 as usize] = vector << 32 | offset.cast_signed();
+    if !was_sent && offset < code.len {
+        let (vector, address) =
+            (registers[libc::REG_TRAPNO as usize] as u8, registers[libc::REG_CR2 as usize]);
+        LAST_TRAP.set(HostTrap {
+            vector,
+            instruction: CodeOffset(offset as u32),
+            address: address.cast_unsigned(),
+        });
         registers[libc::REG_R10 as usize] = EXIT_HOST_TRAP.into();
         registers[libc::REG_RIP as usize] = code.leave.cast_signed();
         return;
     }
     // Not the guest's: the instruction faults again, into whatever handled it before.
-    let earlier = EARLIER_ACTIONS.get().map(|actions| &actions[usize::from(signal == SIGNALS[1])]);
+    let earlier =
+        EARLIER_ACTIONS.get().and_then(|actions| actions.get(SIGNALS.iter().position(|&one| one == signal)?));
     // SAFETY: both calls are safe in a signal handler, and the action is one that the kernel gave us.
     unsafe {
         match earlier {

@@ -1,4 +1,4 @@
-//! How a memory access is emitted: the only code that knows of the TLB.
+//! How a memory access is emitted. `window` has the other way; this is the software TLB's.
 //!
 //! ```text
 //! lea   A, [address]
@@ -55,12 +55,15 @@ impl Access {
 impl Emitter<'_> {
     /// The host operand for a guest access. The unit may be left here, before the instruction.
     pub(super) fn access(&mut self, role: Role, address: Address, access: Access, spare: Spare) -> Mem {
+        if self.request.is_windowed && !self.may_borrow_register(&self.request.path[self.index].instruction) {
+            return self.window_access(address, spare);
+        }
         self.load_addend(role, address, access);
         self.add_address(address, spare)
     }
 
     /// Leaves what must be added to the address in the first scratch register.
-    pub(super) fn load_addend(&mut self, role: Role, address: Address, access: Access) {
+    fn load_addend(&mut self, role: Role, address: Address, access: Access) {
         match self.shares.get(self.index, role) {
             None => self.probe(address, access, role),
             Some(Share::Follower { number }) => self.asm.load(A, Mem::low(self.places.shared_addend(number))),

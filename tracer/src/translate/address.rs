@@ -58,7 +58,7 @@ impl Emitter<'_> {
     pub(super) fn code_address(&mut self, offset: i64) -> Address {
         let (base, value) = match self.request.origin {
             Origin::Fixed(page) => (None, page.cast_signed().wrapping_add(offset)),
-            Origin::Slot(slot) => (Some(Mem::table(Places::SLOTS + 8 * slot.cast_signed()).into()), offset),
+            Origin::Slot(slot) => (Some(Mem::table(Places::slot(slot)).into()), offset),
             Origin::Ip => (Some(Mem::low(self.places.register(offset_of!(Registers, ip))).into()), offset),
         };
         self.displaced(base, value)

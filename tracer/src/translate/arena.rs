@@ -14,7 +14,7 @@ const UNIT_BYTES: usize = 48 << 10;
 /// Every jump within the arena must reach.
 const SIZES: Range<usize> = 1 << 20..1 << 30;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct CodeOffset(pub(crate) u32);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -112,6 +112,8 @@ pub(super) enum Width {
 pub(super) struct Position {
     section: Section,
     held: [Option<Mem>; 2],
+    /// The pointer whose window's addend is in the first scratch register.
+    addend_of: Option<Operand>,
 }
 
 pub(super) struct Assembler<'a> {
@@ -121,7 +123,7 @@ pub(super) struct Assembler<'a> {
 
 impl<'a> Assembler<'a> {
     pub(super) fn new(arena: &'a mut Arena, section: Section) -> Self {
-        Self { arena, position: Position { section, held: [None; 2] } }
+        Self { arena, position: Position { section, held: [None; 2], addend_of: None } }
     }
 
     pub(super) fn here(&self) -> CodeOffset {
@@ -135,7 +137,7 @@ impl<'a> Assembler<'a> {
 
     /// Goes on in another section, until [`Self::resume`].
     pub(super) fn divert(&mut self, section: Section) -> Position {
-        std::mem::replace(&mut self.position, Position { section, held: [None; 2] })
+        std::mem::replace(&mut self.position, Position { section, held: [None; 2], addend_of: None })
     }
 
     pub(super) fn resume(&mut self, position: Position) {
@@ -164,7 +166,22 @@ impl<'a> Assembler<'a> {
         self.remember(register, None);
     }
 
+    pub(super) fn has_addend_of(&self, pointer: Operand) -> bool {
+        self.position.addend_of == Some(pointer)
+    }
+
+    pub(super) fn note_addend_of(&mut self, pointer: Operand) {
+        self.position.addend_of = Some(pointer);
+    }
+
+    pub(super) fn forget_addend(&mut self) {
+        self.position.addend_of = None;
+    }
+
     fn remember(&mut self, register: Reg, memory: Option<Mem>) {
+        if register == A {
+            self.forget_addend();
+        }
         if let Some(held) = self.held(register) {
             *held = memory.filter(|memory| memory.is_fixed());
         }
@@ -349,6 +366,12 @@ impl<'a> Assembler<'a> {
         self.bytes(&[bits]);
     }
 
+    /// Looks up a pointer's top 32 bits in the table at the GS base, with a 32-bit address.
+    pub(super) fn load_region_addend(&mut self, to: Reg, pointer: Reg) {
+        self.rotate_right(to, pointer, 32);
+        self.encode(&[0x67], Width::Wide, &[0x8b], to, Mem::table(0).indexed(to, 8).into());
+    }
+
     pub(super) fn shift_right_signed(&mut self, to: Reg, from: Reg, bits: Reg) {
         self.vex(2, 2, 0xf7, to, from, bits);
     }
@@ -379,7 +402,8 @@ impl<'a> Assembler<'a> {
 
     pub(super) fn call(&mut self, target: CodeOffset) {
         self.relative(&[0xe8], target);
-        self.position.held = [None; 2];
+        self.forget(A);
+        self.forget(B);
     }
 
     pub(super) fn jump_indirect(&mut self, target: impl Into<Operand>) {
@@ -388,7 +412,8 @@ impl<'a> Assembler<'a> {
 
     pub(super) fn call_indirect(&mut self, target: impl Into<Operand>) {
         self.encode(&[], Width::Default, &[0xff], Reg(2), target.into());
-        self.position.held = [None; 2];
+        self.forget(A);
+        self.forget(B);
     }
 
     /// Pops a whole entry of the shadow stack.

@@ -8,6 +8,7 @@ use super::Emitter;
 use super::access::Spare;
 use super::address::{Address, gpr_number, has_short_address};
 use super::asm::{A, B, Mem, Operand, Reg, STACK};
+use super::overflow::depends_on_overflow;
 use super::share::Role;
 use super::sites::Access;
 use crate::cpu::allow_list::{CopyRule, ExecutionUnit};
@@ -148,6 +149,12 @@ impl Emitter<'_> {
         self.emit_renamed(instruction, Some(memory), false);
     }
 
+    /// Whether a guest register may be out of its place while the instruction accesses memory.
+    pub(super) fn may_borrow_register(&self, instruction: &Instruction) -> bool {
+        let spilled = gpr_operands(instruction).filter(|&(_, r)| matches!(self.guest(r), Operand::Mem(_)));
+        spilled.count() > 1 || gpr_operands(instruction).any(|(_, register)| is_high_byte(register))
+    }
+
     /// Whether the second scratch register is in use before the instruction has read its operands.
     fn needs_spare(&mut self, instruction: &Instruction) -> bool {
         let mut spilled =
@@ -165,14 +172,9 @@ impl Emitter<'_> {
         let (reads, writes) = operand_access(self.operand_accesses(instruction)[operand as usize]);
         let aligned = requires_alignment(instruction);
         let address = self.linear_address(instruction);
-        self.load_addend(
-            Role::Operand,
-            address,
-            Access { reads, writes, aligned, ..Access::to_operand(instruction) },
-        );
-        let spare =
-            Spare::needed_if(self.needs_spare(instruction) || self.must_restore_overflow(instruction));
-        let memory = self.add_address(address, spare);
+        let access = Access { reads, writes, aligned, ..Access::to_operand(instruction) };
+        let spare = Spare::needed_if(self.needs_spare(instruction) || depends_on_overflow(instruction));
+        let memory = self.access(Role::Operand, address, access, spare);
         self.emit_renamed(instruction, Some(memory), may_trap);
     }
 
@@ -289,7 +291,7 @@ impl Emitter<'_> {
             .for_each(|stand_in| self.asm.load(stand_in.host, stand_in.home));
 
         if may_trap {
-            self.sites.traps.insert(self.asm.here(), self.place());
+            self.may_trap_from_here();
         }
         self.encode(host, memory);
         self.note_flags_of(guest);

@@ -200,7 +200,7 @@ impl Emitter<'_> {
     fn table_link(&mut self, stub: CodeOffset, is_checked: bool, transfer: Transfer) -> LinkSite {
         self.before_transfer(stub, is_checked, transfer);
         let slot = self.sites.new_slot();
-        let distance = Mem::table(Places::SLOTS + 8 * slot.cast_signed());
+        let distance = Mem::table(Places::slot(slot));
         self.asm.lea_code(A, stub);
         if is_checked {
             // The check has left no carry.

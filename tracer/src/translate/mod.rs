@@ -23,12 +23,13 @@ mod share;
 pub(crate) mod sites;
 mod stack;
 mod system;
+mod window;
 
 use iced_x86::{Encoder, InstructionInfoFactory};
 
 pub(crate) use self::address::has_short_address;
 use self::arena::{Arena, CodeOffset, Section};
-use self::asm::{Assembler, B};
+use self::asm::{Assembler, B, Operand};
 pub(crate) use self::branch::jump_index;
 use self::class::{Class, Decoded};
 use self::overflow::Overflow;
@@ -74,6 +75,8 @@ pub(crate) struct Request<'a> {
     pub(crate) ring: Ring,
     pub(crate) origin: Origin,
     pub(crate) label: CodeLabel,
+    /// It accesses memory through the host's MMU. The slot after its origin's then has its page's host address.
+    pub(crate) is_windowed: bool,
     /// It must not share probes.
     pub(crate) plain: bool,
     /// Its one instruction goes on in the next page.
@@ -116,8 +119,11 @@ impl Translator {
         let step = |decoded: &Decoded| PathStep { instruction: decoded.executed(), taken: decoded.taken };
         let path = self.catalog.add_path(request.path.iter().map(step));
         let is_hot = request.tier == Tier::Hot;
-        let shares =
-            if is_hot && !request.plain { Shares::plan(request, &mut self.info) } else { Shares::none() };
+        let shares = if is_hot && !request.plain && !request.is_windowed {
+            Shares::plan(request, &mut self.info)
+        } else {
+            Shares::none()
+        };
         let mut emitter = Emitter {
             asm: Assembler::new(&mut self.arena, if is_hot { Section::Hot } else { Section::Cold }),
             sites: &mut self.sites,
@@ -134,6 +140,7 @@ impl Translator {
             has_vectors: request.ring == Ring::User,
             has_x87: false,
             first_counter: None,
+            narrow: Vec::new(),
         };
         if is_hot && !request.follows_call {
             emitter.asm.align(16);
@@ -163,6 +170,8 @@ struct Emitter<'a> {
     has_vectors: bool,
     has_x87: bool,
     first_counter: Option<Counter>,
+    /// The guest's registers that are known to fit 32 bits, in windowed code.
+    narrow: Vec<Operand>,
 }
 
 impl Emitter<'_> {
@@ -175,6 +184,9 @@ impl Emitter<'_> {
             self.index = index;
             self.instruction(decoded);
             if decoded.class.continues() {
+                if self.request.is_windowed {
+                    self.follow_registers(decoded);
+                }
                 self.go_on(decoded);
             }
         }
@@ -202,6 +214,12 @@ impl Emitter<'_> {
             Class::Return => self.return_(instruction),
             Class::Emulated => self.emulate(instruction),
         }
+    }
+
+    /// Until the instruction's first effect, the guest's state must stay as it is now.
+    fn may_trap_from_here(&mut self) {
+        let trap = (self.asm.here(), self.place());
+        self.sites.traps[usize::from(self.request.tier != Tier::Hot)].push(trap);
     }
 
     fn place(&self) -> Place {

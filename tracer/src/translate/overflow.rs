@@ -71,13 +71,9 @@ impl Emitter<'_> {
         self.overflow.in_memory = true;
     }
 
-    pub(super) fn must_restore_overflow(&self, instruction: &Instruction) -> bool {
-        !self.overflow.in_host && depends_on_overflow(instruction)
-    }
-
     /// Call before a guest instruction. It may use the second scratch register.
     pub(super) fn restore_overflow_for(&mut self, instruction: &Instruction) {
-        if !self.must_restore_overflow(instruction) {
+        if self.overflow.in_host || !depends_on_overflow(instruction) {
             return;
         }
         // Either sum carries or not, whatever the carry in.

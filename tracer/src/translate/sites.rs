@@ -4,7 +4,6 @@
 //! middle of a unit has a [`Place`] instead, from which both follow.
 
 use iced_x86::Instruction;
-use rustc_hash::FxHashMap;
 
 use super::arena::CodeOffset;
 use crate::counts::catalog::Counter;
@@ -110,12 +109,20 @@ pub(crate) enum Exit {
 pub(crate) struct Sites {
     pub(crate) accesses: Vec<AccessSite>,
     pub(crate) exits: Vec<Exit>,
-    /// Copied instructions that can raise an exception on the host.
-    pub(crate) traps: FxHashMap<CodeOffset, Place>,
+    /// Where each stretch of code that can trap on the host starts: in hot units, and then in all others.
+    pub(super) traps: [Vec<(CodeOffset, Place)>; 2],
     slots: u32,
 }
 
 impl Sites {
+    pub(crate) fn place_of_trap(&self, instruction: CodeOffset) -> Place {
+        let last_before = |traps: &Vec<(CodeOffset, Place)>| {
+            traps[..traps.partition_point(|&(start, _)| start <= instruction)].last().copied()
+        };
+        let found = self.traps.iter().filter_map(last_before).max_by_key(|&(start, _)| start);
+        found.expect("only code that is known to trap does").1
+    }
+
     pub(crate) fn new_slot(&mut self) -> u32 {
         self.slots += 1;
         self.slots - 1

@@ -32,7 +32,7 @@ impl Emitter<'_> {
         self.access(Role::Operand, address, Access::to_operand(instruction), Spare::Unneeded).into()
     }
 
-    fn in_register(&mut self, value: Operand) -> Reg {
+    pub(super) fn in_register(&mut self, value: Operand) -> Reg {
         match value {
             Operand::Reg(register) => register,
             memory => {
@@ -86,7 +86,8 @@ impl Emitter<'_> {
 
     pub(super) fn leave(&mut self) {
         let frame = self.access(Role::Stack, Address::at(RBP, 0), Access::to_stack(false), Spare::Needed);
+        self.asm.load(B, frame);
         self.asm.lea(STACK, Mem::at(RBP, 8));
-        self.asm.load(RBP, frame);
+        self.asm.load(RBP, B);
     }
 }

@@ -3,10 +3,13 @@
 //! Translations and TLBs stay coherent because every write to a watched page is seen. Generated code
 //! gets no write entry for such a page; all other writers come through here, and are logged.
 
+mod alias;
+
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 
+use self::alias::SharedChunks;
 use crate::address::{PAGE_SIZE, PhysicalAddress};
 use crate::mapping::Mapping;
 
@@ -34,6 +37,7 @@ pub struct Ram {
     size: u64,
     watches: Vec<u8>,
     watched_writes: Vec<(Frame, Range<usize>)>,
+    shared: Option<SharedChunks>,
 }
 
 impl Ram {
@@ -41,7 +45,13 @@ impl Ram {
         let size = size / PAGE_SIZE * PAGE_SIZE;
         let mapping = Mapping::data(size as usize)?;
         mapping.prefer_huge_pages();
-        Ok(Self { mapping, size, watches: vec![0; (size / PAGE_SIZE) as usize], watched_writes: Vec::new() })
+        Ok(Self {
+            mapping,
+            size,
+            watches: vec![0; (size / PAGE_SIZE) as usize],
+            watched_writes: Vec::new(),
+            shared: None,
+        })
     }
 
     /// The physical ranges that are RAM: from 0, and from 4 GiB for what exceeds 3 GiB.
