@@ -143,9 +143,9 @@ fn write_lcov(report: &Report, name: &str, path: &Path, resources: &Resources) -
     let write = || {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let mut out = BufWriter::with_capacity(1 << 20, File::create(path)?);
-        let warnings =
+        let notices =
             reports::lcov::write(&report.coverage, name, resources.search.cache_dir.as_deref(), &mut out)?;
-        warnings.into_iter().map(Notice::Warning).for_each(resources.notify);
+        notices.into_iter().for_each(resources.notify);
         out.flush()
     };
     write().map_err(Error::writing(path))

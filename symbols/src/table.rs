@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::elf_file::ElfFile;
 use crate::ranges::Owners;
-use crate::{ElfLayout, Function, Kallsyms, KernelSymbol};
+use crate::{ElfLayout, Function, Kallsyms, KernelSymbol, Section};
 
 #[derive(Debug)]
 pub(crate) struct Symbol {
@@ -52,7 +52,17 @@ impl SymbolTable {
     /// The table that a stripped kernel keeps for itself.
     pub(crate) fn of_kernel(image: &ElfFile) -> Self {
         let kallsyms = Kallsyms::read(&image.bytes);
-        let is_code = |address| image.layout.section_at(address).is_some_and(|section| section.is_executable);
+        let code: Vec<_> = image
+            .layout
+            .sections
+            .iter()
+            .filter(|section| section.is_executable)
+            .map(Section::addresses)
+            .collect();
+        // A marker such as `_etext` may lie where the next section starts.
+        let is_code = |address| {
+            code.iter().any(|range| range.contains(&address)) && code.iter().all(|range| range.end != address)
+        };
         let symbols = kallsyms.iter().flat_map(Kallsyms::iter).filter(|symbol| is_code(symbol.address));
         let convert = |symbol: KernelSymbol| Symbol {
             name: symbol.name.to_owned(),
@@ -137,8 +147,7 @@ pub(crate) fn owners_of(functions: &[Function]) -> Owners {
 fn symbols_in_code(table: object::SymbolIterator, file: &ElfFile, code: &ElfLayout) -> Vec<Symbol> {
     let moved = file.layout.is_relocatable.then(|| file.section_addresses(code));
     let sections = file.layout.sections.iter().filter(|section| section.is_executable);
-    let bases: FxHashMap<_, _> =
-        sections.map(|section| (section.index, moved.as_ref().map_or(0, |to| to[section.index]))).collect();
+    let sections: FxHashMap<_, _> = sections.map(|section| (section.index, section)).collect();
     let mut source_file = 0;
     let mut symbols = Vec::new();
     for symbol in table {
@@ -146,9 +155,15 @@ fn symbols_in_code(table: object::SymbolIterator, file: &ElfFile, code: &ElfLayo
             SymbolKind::File => source_file += 1,
             SymbolKind::Section | SymbolKind::Data | SymbolKind::Tls => {}
             _ => {
-                if let Some(base) = symbol.section_index().and_then(|index| bases.get(&index.0))
+                if let Some(section) = symbol.section_index().and_then(|index| sections.get(&index.0))
                     && let Ok(name @ [_, ..]) = symbol.name_bytes()
                 {
+                    // A marker such as `_etext` may lie where the next section starts.
+                    let own_start = if moved.is_some() { 0 } else { section.address };
+                    if symbol.address().wrapping_sub(own_start) >= section.size {
+                        continue;
+                    }
+                    let base = moved.as_ref().map_or(0, |to| to[section.index]);
                     // What follows an `@` is a version.
                     let name = name.split(|&byte| byte == b'@').next().unwrap_or(name);
                     symbols.push(Symbol {

@@ -1,7 +1,7 @@
 //! Which functions a tracefile can list, and under what names.
 //!
-//! lcov 2 takes a function to reach to the start of the next one, and demands that it is hit just when
-//! one of those lines is. Functions that start on one line are one to it.
+//! lcov 2 takes a function to reach to the start of the next one, and demands that it has a line
+//! there and is hit just when one of those is. Functions that start on one line are one to it.
 
 use std::borrow::Cow;
 
@@ -23,7 +23,7 @@ pub(super) fn records<'a>(file: &'a FileCoverage, lines: &[LineCoverage]) -> Vec
     for functions in file.functions.chunk_by(|a, b| a.line == b.line).rev() {
         let start = lines.partition_point(|line| line.line < functions[0].line);
         let has_hit_line = lines[start..end].iter().any(|line| line.count > 0);
-        if start < lines.len() && has_hit_line == functions.iter().any(|function| function.is_hit) {
+        if start < end && has_hit_line == functions.iter().any(|function| function.is_hit) {
             kept.push(functions);
             end = start;
         }

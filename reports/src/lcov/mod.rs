@@ -6,6 +6,7 @@
 mod functions;
 mod sources;
 
+use std::cmp::Reverse;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -13,11 +14,12 @@ use std::path::Path;
 use rayon::prelude::*;
 
 use self::sources::{Problem, Source};
+use crate::Notice;
 use crate::coverage::{BranchCoverage, Coverage, FileCoverage, LineCoverage};
 
 const FILES_PER_WRITE: usize = 256;
 
-/// Writes `coverage` under the test name `name`, and returns warnings for the user.
+/// Writes `coverage` under the test name `name`, and returns what the user should be told.
 ///
 /// `genhtml` stops at a source file that it cannot read, so those of packages, which users seldom
 /// have, get blank stand-ins under `cache_dir`.
@@ -26,7 +28,7 @@ pub fn write(
     name: &str,
     cache_dir: Option<&Path>,
     mut out: impl Write,
-) -> io::Result<Vec<String>> {
+) -> io::Result<Vec<Notice>> {
     let name: String =
         name.chars().map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '_' }).collect();
     let mut problems = Vec::new();
@@ -39,13 +41,15 @@ pub fn write(
         let records: Vec<_> = files.par_iter().map(record).collect::<io::Result<_>>()?;
         for (file, (text, problem)) in files.iter().zip(records) {
             out.write_all(&text)?;
-            problems.extend(problem.map(|problem| (problem, &*file.path)));
+            problems.extend(problem.map(|problem| (problem, file)));
         }
     }
     out.flush()?;
-    problems.sort_by_key(|&(problem, _)| problem);
-    let warning = |same: &[(Problem, &Path)]| same[0].0.warning(same[0].1, same.len() - 1);
-    Ok(problems.chunk_by(|a, b| a.0 == b.0).map(warning).collect())
+    // Each notice names the file of which most ran.
+    let hit_lines = |file: &FileCoverage| file.lines.iter().filter(|line| line.count > 0).count();
+    problems.sort_by_cached_key(|&(problem, file)| (problem, Reverse(hit_lines(file))));
+    let notice = |same: &[(Problem, &FileCoverage)]| same[0].0.notice(&same[0].1.path, same.len() - 1);
+    Ok(problems.chunk_by(|a, b| a.0 == b.0).map(notice).collect())
 }
 
 fn write_record(file: &FileCoverage, source: &Source, name: &str, out: &mut Vec<u8>) -> io::Result<()> {

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
+use crate::Notice;
 use crate::coverage::FileCoverage;
 
 /// A higher line number is damage, and no reason to fill the cache.
@@ -48,25 +49,27 @@ impl<'a> Source<'a> {
 }
 
 impl Problem {
-    pub(super) fn warning(self, first: &Path, others: usize) -> String {
+    pub(super) fn notice(self, first: &Path, others: usize) -> Notice {
         let files = match others {
             0 => first.display().to_string(),
             _ => format!("{} and {others} more", first.display()),
         };
         let remedy = "pass --source-dir or --path-map";
-        match self {
-            Self::Missing => format!("no source for {files}, which genhtml needs: {remedy}"),
+        Notice::Warning(match self {
             Self::StandIn => {
-                format!("no source for {files}, so the lcov file names blank stand-ins: {remedy}")
+                return Notice::Advice(format!(
+                    "No source for {files}, so the lcov file names blank stand-ins: {remedy}."
+                ));
             }
+            Self::Missing => format!("no source for {files}, which genhtml needs: {remedy}"),
             Self::TooShort => format!(
-                "lines past the end of {files} are left out of the lcov file: was the source changed after the build?"
+                "lines past the end of {files} are left out of the lcov file: was the source changed after \
+                 the build?"
             ),
-            Self::Unnameable => format!(
-                "{} left out of the lcov file, which cannot hold a path with a line break",
-                files.escape_debug()
-            ),
-        }
+            Self::Unnameable => {
+                format!("lcov cannot hold a path with a line break, so it lacks {}", files.escape_debug())
+            }
+        })
     }
 }
 

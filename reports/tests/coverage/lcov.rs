@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use reports::Notice;
 use reports::coverage::{BranchCoverage, Coverage, FileCoverage, FunctionCoverage, LineCoverage};
 
 use crate::support::{Build, C};
@@ -12,7 +13,12 @@ fn write(build: &Build, coverage: &Coverage) -> (String, Vec<String>) {
     let warnings =
         reports::lcov::write(coverage, "my test-1", Some(&build.root.join("cache")), &mut text).unwrap();
     fs::write(build.root.join("lcov.info"), &text).unwrap();
-    (String::from_utf8(text).unwrap(), warnings)
+    let words = |notice| match notice {
+        Notice::Warning(words) => words,
+        Notice::Advice(words) => format!("advice: {words}"),
+        Notice::Step(step) => panic!("{step}"),
+    };
+    (String::from_utf8(text).unwrap(), warnings.into_iter().map(words).collect())
 }
 
 fn lines(counts: &[(u32, u64)]) -> Vec<LineCoverage> {
@@ -46,6 +52,7 @@ fn what_lcov_2_would_refuse_is_left_out() {
         functions: vec![
             function(1, "entered_earlier", 0, true),
             function(3, "missed_before_a_hit_line", 0, false),
+            function(7, "missed_without_lines", 0, false),
             function(8, "pair<a, b>", 0, false),
             function(11, "hit_without_lines", 1, true),
             function(12, "pair<a, b>", 2, true),
@@ -84,7 +91,11 @@ fn a_packages_missing_source_gets_a_stand_in() {
     };
     let (text, warnings) = write(&build, &Coverage { files: vec![missing("../../malloc/malloc.c", true)] });
     assert!(text.contains("/cache/missing-sources/_/_/malloc/malloc.c\n"), "{text}");
-    assert!(warnings[0].contains("malloc/malloc.c") && warnings[0].contains("--source-dir"), "{warnings:?}");
+    assert!(
+        warnings[0].starts_with("advice: No source for ../../malloc/malloc.c,")
+            && warnings[0].contains("--source-dir"),
+        "{warnings:?}"
+    );
     assert!(build.sh("genhtml -o html lcov.info 2>&1").contains("(1 of 1 line)"));
 
     let (text, warnings) = write(

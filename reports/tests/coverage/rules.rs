@@ -155,3 +155,17 @@ fn the_variants_of_a_private_destructor_are_counted_apart() {
     let destructors = functions.filter(|function| symbols::demangle(&function.name).contains('~'));
     assert_eq!(destructors.map(|function| function.count).collect::<Vec<_>>(), [1, 1]);
 }
+
+#[test]
+fn a_label_reaches_to_the_next_one_but_not_into_another_section() {
+    let build = Build::new(
+        "printf '.globl _start\\n_start: nop\\nnext: nop\\nend:\\n.section .more, \"ax\"\\nnop\\n' >labels.s
+        gcc -nostdlib -static -o prog labels.s",
+    );
+    let symbols = build.symbols();
+    let start = entry_of(&symbols, "_start");
+    assert_eq!(symbols.layout.section_named(".more").unwrap().address, start + 2);
+    let names = [0, 1, 2]
+        .map(|offset| symbols.function_at(start + offset).map(|index| &*symbols.functions[index].name));
+    assert_eq!(names, [Some("_start"), Some("next"), None]);
+}
