@@ -98,7 +98,7 @@ impl Apt {
             .find(|package| package.name == name && version.is_none_or(|version| package.version == version));
         let package = name.to_owned();
         found.ok_or_else(|| match (&self.update_failure, version) {
-            (Some(reason), _) => KernelError::Download { package, reason: reason.clone() },
+            (Some(reason), _) => KernelError::NoList { package, reason: reason.clone() },
             (None, Some(version)) => KernelError::NoVersion { package, version: version.to_owned() },
             (None, None) => KernelError::NoPackage { package },
         })

@@ -27,6 +27,10 @@ pub enum KernelError {
     )]
     Download { package: String, reason: String },
     #[error(
+        "cannot look for {package}: {reason}; check the network and apt's sources and proxy, or give --kernel a file"
+    )]
+    NoList { package: String, reason: String },
+    #[error(
         "apt's sources have no package {package}; `apt-cache search --names-only linux-image` lists the kernels, and --kernel also takes a file"
     )]
     NoPackage { package: String },

@@ -62,14 +62,20 @@ impl Cache {
         if let Some(name) = self.pin(DEFAULT_PIN) {
             return self.package_image(&name, update, progress);
         }
+        // One source that is down must not hide a kernel that another offers.
+        let mut missing_list = None;
         for name in DEFAULTS {
             match self.package_image(name, update, progress) {
                 Ok(image) => return self.area("pins").write(DEFAULT_PIN, name).map(|()| image),
                 Err(KernelError::NoPackage { .. }) => {}
+                Err(error @ KernelError::NoList { .. }) => missing_list = missing_list.or(Some(error)),
                 Err(KernelError::NoApt { .. }) => break,
                 Err(KernelError::Offline { .. }) if !has_apt() => break,
                 Err(error) => return Err(error),
             }
+        }
+        if let Some(error) = missing_list {
+            return Err(error);
         }
         let running = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
         let preference = |path: &PathBuf| {
