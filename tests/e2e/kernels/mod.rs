@@ -2,6 +2,7 @@
 //! and the machine with Debian's own kernels.
 
 mod files;
+mod machine;
 mod modprobe;
 mod packages;
 mod stand_in;

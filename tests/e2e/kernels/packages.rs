@@ -21,7 +21,7 @@ fn a_fetched_kernel_is_whole_and_stays_until_it_is_updated() {
 
     fs::remove_dir_all(host.path("repository")).unwrap();
     host.fetch(&["--offline", "--image-only"]).success().says("6.1.0-8-cloud-amd64");
-    host.fetch(&["--update"]).exited(2).says("cannot download");
+    host.fetch(&["--update"]).exited(2).says("check the network");
     let columns = ["release", "default", "packages", "debug_info", "sources"];
     let rows: Vec<_> = host.kernels().iter().map(|row| columns.map(|name| row[name].clone())).collect();
     let expected = json!([
@@ -48,6 +48,10 @@ fn a_modules_debug_info_is_unpacked_when_it_is_first_needed() {
 fn fetches_at_once_or_after_a_failed_one_leave_one_kernel() {
     let host = Host::new();
     host.publish_kernel("amd64", 7);
+    host.write(
+        "apt/sources.list.d/down.list",
+        format!("deb [trusted=yes] copy:{} ./\n", host.path("down").display()),
+    );
     let package = "repository/linux-image-6.1.0-7-amd64_6.1.7-1.deb";
     let bytes = fs::read(host.path(package)).unwrap();
     host.write(package, &bytes[..bytes.len() / 2]);
