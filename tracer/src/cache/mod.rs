@@ -17,13 +17,13 @@ use rustc_hash::FxHashMap;
 pub(crate) use self::trace::decode;
 use self::view::CodeView;
 use crate::address::PAGE_SIZE;
-use crate::counts::catalog::{CatalogWriter, Counter};
+use crate::counts::catalog::CatalogWriter;
 use crate::counts::{CodeLabel, InstructionBytes};
 use crate::cpu::Ring;
 use crate::mapping::Region;
 use crate::mmu::ViewId;
 use crate::ram::Frame;
-use crate::runtime::layout::{HOT_COUNTERS, Heat, JumpArrays, SLOTS, UNITS};
+use crate::runtime::layout::{Heat, JumpArrays, SLOTS, UNITS};
 use crate::translate::arena::CodeOffset;
 use crate::translate::sites::{ExitId, Sites, UnitId};
 use crate::translate::{MAX_UNIT, Origin, Translator};
@@ -70,12 +70,11 @@ pub(crate) struct Unit {
     page: PageId,
     pub(crate) entry: CodeOffset,
     pub(crate) path: u32,
-    pub(crate) offset: u16,
+    offset: u16,
     len: u8,
     plain: bool,
-    /// The client wants to stop here, so nothing may lead here but the dispatcher.
-    pub(crate) is_stop: bool,
-    first_counter: Option<Counter>,
+    /// The client wants to stop here, so no other unit may run through it.
+    is_stop: bool,
     /// What replaces a cold unit. A hot one names itself.
     hot: Option<UnitId>,
     first_incoming: Option<ExitId>,
@@ -136,9 +135,8 @@ impl CodeCache {
 
     /// Drops everything but the stops, and returns the frames that no longer hold code.
     pub(crate) fn clear(&mut self) -> io::Result<impl Iterator<Item = Frame> + use<>> {
-        let old_catalog = std::mem::replace(&mut self.translator.catalog, CatalogWriter::new()?);
-        self.heat.edges[HOT_COUNTERS..][..old_catalog.catalog().cold_counters()].fill(0);
-        self.heat.units[..self.units.len()].fill(0);
+        self.translator.catalog = CatalogWriter::new()?;
+        self.heat[..self.units.len()].fill(0);
         self.translator.arena.clear();
         self.translator.sites = Sites::default();
         self.pages.clear();
@@ -318,6 +316,14 @@ impl CodeCache {
     /// The guest address of a unit's page.
     pub(crate) fn origin_of(&self, view: ViewId, id: UnitId) -> u64 {
         self.page_address(view, self.unit(id).page)
+    }
+
+    pub(crate) fn address_of(&self, view: ViewId, id: UnitId) -> u64 {
+        self.origin_of(view, id) + u64::from(self.unit(id).offset)
+    }
+
+    pub(crate) fn frame_of(&self, id: UnitId) -> Frame {
+        self.pages[self.unit(id).page.0 as usize].frame
     }
 
     pub(crate) fn label_of(&self, id: UnitId) -> CodeLabel {

@@ -1,7 +1,8 @@
 //! Choosing the instructions of a unit.
 
-use super::{CodeCache, PageId, Unit};
+use super::{CodeCache, PageId};
 use crate::ram::{Frame, Ram};
+use crate::runtime::layout::{HEAT_OF_JUMP, HEAT_OF_RUN};
 use crate::translate::MAX_UNIT;
 use crate::translate::class::{Class, Decoded, MAX_INSTRUCTION, Mode};
 use crate::translate::sites::UnitId;
@@ -55,19 +56,22 @@ impl CodeCache {
     }
 
     /// Whether the jump that ends a cold unit has mostly been taken.
-    fn mostly_jumps(&self, block: &Unit) -> bool {
-        block
-            .first_counter
-            .is_some_and(|jump| self.heat.edges[jump.0 as usize] > self.heat.edges[jump.0 as usize + 1])
+    fn mostly_jumps(&self, block: UnitId) -> bool {
+        let heat = self.heat[block.0 as usize];
+        // The runs of a unit that has become hot have wrapped around.
+        let runs = match heat / HEAT_OF_RUN {
+            0 => u64::MAX / HEAT_OF_RUN,
+            runs => runs,
+        };
+        2 * (heat % HEAT_OF_RUN / HEAT_OF_JUMP) > runs
     }
 
     /// The likeliest way on from a cold unit, through blocks that have run.
     pub(super) fn hot_path(&self, ram: &Ram, head: UnitId, mode: Mode) -> Vec<Decoded> {
-        let head = self.unit(head);
+        let (mut path, mut block, head) = (Vec::with_capacity(MAX_UNIT), head, self.unit(head));
         let page = &self.pages[head.page.0 as usize];
-        let (mut path, mut block) = (Vec::new(), head);
         loop {
-            self.append_block(&mut path, ram, head.page, block.offset, mode);
+            self.append_block(&mut path, ram, head.page, self.unit(block).offset, mode);
             let last = path.last_mut().expect("a unit has an instruction");
             match last.class {
                 Class::Conditional => last.taken = self.mostly_jumps(block),
@@ -76,10 +80,8 @@ impl CodeCache {
                 _ => {}
             }
             let (from, to) = (last.offset(), u16::try_from(last.successor(last.taken)));
-            let Some(next) = to.ok().and_then(|to| page.units.get(&(to, false))).map(|&id| self.unit(id))
-            else {
-                return path;
-            };
+            let Some(&next_id) = to.ok().and_then(|to| page.units.get(&(to, false))) else { return path };
+            let next = self.unit(next_id);
             if next.is_stop || page.next_frame.is_some() {
                 return path;
             }
@@ -91,7 +93,7 @@ impl CodeCache {
             if joins_loop || repeats || path.len() + usize::from(next.len) > MAX_UNIT {
                 return path;
             }
-            block = next;
+            block = next_id;
         }
     }
 }

@@ -43,7 +43,8 @@ impl CodeCache {
         let (id, offset) = (UnitId(self.units.len() as u32), path[0].offset());
         let &super::Page { frame, next_frame, ring, origin, is_windowed, label, .. } =
             &self.pages[page.0 as usize];
-        let straddles = next_frame.is_some();
+        // A plain unit is entered only from the middle of an attempt.
+        let (straddles, is_stop) = (next_frame.is_some(), !plain && self.is_stop(frame, offset));
         let request = Request {
             path,
             unit: id,
@@ -54,6 +55,7 @@ impl CodeCache {
             is_windowed,
             plain,
             straddles,
+            is_stop,
             follows_call,
         };
         let translation = self.translator.translate(&request);
@@ -64,8 +66,7 @@ impl CodeCache {
             offset,
             len: path.len() as u8,
             plain,
-            is_stop: self.is_stop(frame, offset),
-            first_counter: translation.first_counter,
+            is_stop,
             hot: (tier == Tier::Hot).then_some(id),
             first_incoming: None,
         });
@@ -90,7 +91,7 @@ impl CodeCache {
             let last = path[path.len() - 1];
             follows_call = matches!(last.class, Class::Call | Class::IndirectCall);
             let is_warm =
-                |id: &UnitId| self.unit(*id).hot.is_none() && self.heat.units[id.0 as usize] > u64::MAX / 4;
+                |id: &UnitId| self.unit(*id).hot.is_none() && self.heat[id.0 as usize] > u64::MAX / 4;
             let next = self.pages[page.0 as usize].units.get(&(last.successor(false) as u16, false));
             match next.copied().filter(is_warm) {
                 Some(next) if follows_call && self.has_room() => cold = next,
@@ -114,6 +115,7 @@ impl CodeCache {
                 is_windowed: false,
                 plain: true,
                 straddles: false,
+                is_stop: false,
                 follows_call: false,
             };
             self.translator.translate(&request).entry

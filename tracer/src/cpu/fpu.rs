@@ -177,7 +177,9 @@ impl Fpu {
         let x87_is_initial = (self.control(), self.status(), self.legacy[TAGS]) == (INITIAL_CONTROL, 0, 0)
             && (self.last_ip, self.last_opcode, self.last_data) == (0, 0, 0)
             && self.legacy[STACK].chunks_exact(SLOT_BYTES).all(|slot| is_zero(&slot[..X87_REGISTER_BYTES]));
-        let is_clear = |half: Range<usize>| self.ymm.iter().all(|register| is_zero(&register[half.clone()]));
+        let any: [u8; 32] =
+            self.ymm.iter().fold([0; 32], |any, one| std::array::from_fn(|byte| any[byte] | one[byte]));
+        let is_clear = |half: Range<usize>| is_zero(&any[half]);
         let sse_is_initial = self.mxcsr == INITIAL_MXCSR && is_clear(LOW_HALF);
         [(X87, x87_is_initial), (SSE, sse_is_initial), (AVX, is_clear(HIGH_HALF))]
             .into_iter()

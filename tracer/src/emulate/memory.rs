@@ -36,7 +36,7 @@ pub(crate) struct Span {
 }
 
 impl Core {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn walk(&self, reference: Reference, intent: Intent) -> Attempt<Walk> {
         let Reference { address, ring, via_stack } = reference;
         if !address.is_canonical() {

@@ -48,13 +48,16 @@ impl Machine {
         })
     }
 
-    /// Tells the client of a stop at the instruction pointer, once for each attempt.
-    pub(super) fn report_stop(&mut self) -> Flow {
-        let attempt = Some((self.core.instructions, self.core.registers.ip));
-        if std::mem::replace(&mut self.reported_stop, attempt) == attempt {
-            return Ok(());
-        }
-        self.translate(self.cr3(), self.ip()).map_or(Ok(()), |address| Err(Stop::Address(address)))
+    /// Whether the client has heard of a stop for the attempt that comes next.
+    pub(super) fn has_reported_stop(&self) -> bool {
+        self.reported_stop == Some((self.core.instructions, self.core.registers.ip))
+    }
+
+    pub(super) fn report_stop(&mut self, frame: Frame) -> Stop {
+        self.reported_stop = Some((self.core.instructions, self.core.registers.ip));
+        // No interrupt is due. One that the client causes now waits, since a unit cannot tell how it came.
+        self.core.at_interrupt_point = false;
+        Stop::Address(self.core.ram.physical_address(frame) + self.ip().page_offset())
     }
 
     /// The host address of the unit to run, linking the exit that led here. `None` calls for a step.
@@ -75,16 +78,12 @@ impl Machine {
         let link = self.pending_link.take();
         let plain = link.is_some_and(|link| link.plain);
         let Some(unit) = self.find_unit(view, plain)? else { return Ok(None) };
-        if self.cache.unit(unit).is_stop {
-            self.report_stop()?;
-        } else {
-            if !plain {
-                self.cache.remember_jump(view, self.core.registers.ip, unit);
-            }
-            // Mapping the target may have emptied the view.
-            if let Some(link) = link.filter(|link| self.cache.origin_of(view, link.unit) == link.origin) {
-                self.cache.link(view, link.exit, unit);
-            }
+        if !plain {
+            self.cache.remember_jump(view, self.core.registers.ip, unit);
+        }
+        // Mapping the target may have emptied the view.
+        if let Some(link) = link.filter(|link| self.cache.origin_of(view, link.unit) == link.origin) {
+            self.cache.link(view, link.exit, unit);
         }
         Ok(Some(self.cache.translator.arena.address(self.cache.unit(unit).entry)))
     }

@@ -209,6 +209,9 @@ impl Machine {
     }
 
     pub fn remove_stop(&mut self, address: PhysicalAddress) {
+        if self.translate(self.cr3(), self.ip()) == Some(address) {
+            self.reported_stop = None;
+        }
         self.set_stop(address, false);
     }
 

@@ -1,7 +1,5 @@
 //! Running exactly one instruction, with nothing cached but its translation.
 
-use iced_x86::Code;
-
 use super::Machine;
 use super::dispatch::Flow;
 use crate::address::{PAGE_SIZE, VirtualAddress};
@@ -12,7 +10,7 @@ use crate::cpu::system::cr4;
 use crate::emulate::{Attempt, Trap};
 use crate::runtime::{EXIT_ABANDONED, EXIT_HOST_TRAP, HostTrap};
 use crate::stop::Stop;
-use crate::translate::class::{Class, Decoded};
+use crate::translate::class::Decoded;
 use crate::translate::is_interrupt_point;
 use crate::translate::sites::Exit;
 
@@ -28,8 +26,7 @@ impl Machine {
         }
         let (label, decoded) = self.fetch()?;
         self.steps_due = self.steps_due.saturating_sub(1);
-        let is_emulated = decoded.class == Class::Emulated || decoded.instruction.code() == Code::Sti;
-        let result = if is_emulated {
+        let result = if decoded.is_emulated_in_step() {
             self.core.emulate(&decoded.instruction).map(|()| false)
         } else {
             self.run_step(&decoded)
@@ -60,8 +57,8 @@ impl Machine {
             next_frame = Some(next);
         };
         self.cache.note_code(frame, next_frame, offset.into()..decoded.successor(false) as usize);
-        if self.cache.is_stop(frame, offset) {
-            self.report_stop()?;
+        if self.cache.is_stop(frame, offset) && !self.has_reported_stop() {
+            return Err(self.report_stop(frame));
         }
         Ok((label, decoded))
     }
@@ -118,7 +115,7 @@ impl Machine {
                     self.undo_stack_change(stack_change);
                     Err(Exception::Protection(0))
                 }
-                Exit::Emulate { .. } | Exit::Step(_) => unreachable!("Rust runs those instructions itself"),
+                _ => unreachable!("a step has no other exits"),
             },
         };
         // A call has pushed by the time its target is checked, here as in a unit.

@@ -52,6 +52,8 @@ impl Machine {
         if view != ViewId::KERNEL {
             self.choose_tier(view);
         }
+        // A plain unit goes on with an attempt, and has no stop to pass.
+        let passes_stop = self.has_reported_stop() && !self.pending_link.is_some_and(|link| link.plain);
         let Some(entry) = self.find_entry(view)? else { return self.step() };
         if view != ViewId::KERNEL {
             if self.mmu.has_stale_windows(view) {
@@ -62,6 +64,7 @@ impl Machine {
             self.runtime.context.stack_addend =
                 self.mmu.window_addend(view, self.core.registers[Gpr::Rsp]).unwrap_or(0);
         }
+        self.runtime.context.passes_stop = if passes_stop { u64::MAX } else { 0 };
         let start = self.core.instructions;
         self.enter(entry, end);
         self.mmu.credit(view, self.core.instructions - start);
@@ -117,6 +120,12 @@ impl Machine {
                     Err(trap) => return self.count_failed_attempt(place, trap),
                 }
             }
+            Exit::Stop(unit) => {
+                self.core.registers.ip = self.cache.address_of(view, unit);
+                if !self.has_reported_stop() {
+                    return Err(self.report_stop(self.cache.frame_of(unit)));
+                }
+            }
             Exit::Step(place) => {
                 self.give_up_at(place, self.cache.origin_of(view, place.unit));
                 self.steps_due = 1;
@@ -126,7 +135,7 @@ impl Machine {
     }
 
     fn promote(&mut self, view: ViewId, unit: UnitId) -> Flow {
-        self.core.registers.ip = self.cache.origin_of(view, unit) + u64::from(self.cache.unit(unit).offset);
+        self.core.registers.ip = self.cache.address_of(view, unit);
         if !self.cache.has_room() {
             return self.flush_code();
         }

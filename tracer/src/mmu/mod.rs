@@ -31,6 +31,7 @@ use crate::runtime::layout::{RegionAddends, TlbArrays};
 const HALVES: [RangeInclusive<u64>; 2] = [0..=u64::MAX >> 1, 1 << 63..=u64::MAX];
 /// How many TLB entries may allow writes to one frame.
 const WRITERS: usize = 4;
+const RECENT_USES: usize = 512;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct ViewId(pub(crate) u8);
@@ -67,6 +68,8 @@ struct TableUse {
 pub(crate) struct Mmu {
     views: Vec<View>,
     table_uses: FxHashMap<Frame, Vec<TableUse>>,
+    /// Some of those, by a hash, so that most walks need not look there.
+    recent_uses: Box<[Option<(Frame, TableUse)>; RECENT_USES]>,
     /// For each frame, the entries that may allow writes to it, as `view << 16 | index`.
     writers: Vec<[u32; WRITERS]>,
     /// For each frame, how many pages in windows allow writes to it.
@@ -98,6 +101,7 @@ impl Mmu {
             window_writers: vec![0; ram.frame_count()],
             host_mmu,
             table_uses: FxHashMap::default(),
+            recent_uses: Box::new([None; _]),
             writers: vec![[0; WRITERS]; ram.frame_count()],
             kernel_root_entries: Vec::new(),
             unmapped: Vec::new(),
@@ -170,7 +174,12 @@ impl Mmu {
         }
     }
 
+    #[inline]
     fn use_table(&mut self, ram: &mut Ram, table: Frame, table_use: TableUse) {
+        let recent = &mut self.recent_uses[recent_index(table, table_use.view)];
+        if recent.replace((table, table_use)) == Some((table, table_use)) {
+            return;
+        }
         let uses = self.table_uses.entry(table).or_default();
         if !uses.contains(&table_use) {
             uses.push(table_use);
@@ -235,34 +244,45 @@ impl Mmu {
     }
 
     fn forget_entries(&mut self, ram: &mut Ram, table: Frame, entries: Range<usize>) {
-        let mut uses = self.table_uses.get_mut(&table).map(std::mem::take).unwrap_or_default();
-        uses.retain(|&TableUse { view, depth, start }| {
-            let depth = usize::from(depth);
-            let reached = self.root(view).and_then(|root| table_at(ram, root, VirtualAddress(start), depth));
-            if reached != Some(table) || entries.is_empty() {
-                return reached == Some(table);
+        let mut number = 0;
+        while let Some(&table_use) = self.table_uses.get(&table).and_then(|uses| uses.get(number)) {
+            if self.forget_for(ram, table, table_use, &entries) {
+                number += 1;
+            } else {
+                self.recent_uses[recent_index(table, table_use.view)] = None;
+                self.table_uses.entry(table).and_modify(|uses| _ = uses.swap_remove(number));
             }
-            if depth == 0 && view != ViewId::KERNEL {
-                // An address space is being torn down, and its root will soon be ordinary data.
-                self.reset(view, None);
-                return false;
-            }
-            // The root's entries lie on both sides of the gap between the halves.
-            for part in [entries.start..entries.end.min(256), entries.start.max(256)..entries.end] {
-                if !part.is_empty() {
-                    let last = entry_start(start, depth, part.end - 1) | ((1 << entry_shift(depth)) - 1);
-                    self.unmap(view, entry_start(start, depth, part.start)..=last);
-                }
-            }
-            true
-        });
-        if uses.is_empty() {
+        }
+        if number == 0 {
             self.table_uses.remove(&table);
             ram.unwatch(table, Watch::PageTable);
-        } else {
-            self.table_uses.insert(table, uses);
         }
     }
+
+    /// Returns whether the view still uses the table.
+    fn forget_for(&mut self, ram: &Ram, table: Frame, table_use: TableUse, entries: &Range<usize>) -> bool {
+        let (view, depth, start) = (table_use.view, usize::from(table_use.depth), table_use.start);
+        if self.root(view).and_then(|root| table_at(ram, root, VirtualAddress(start), depth)) != Some(table) {
+            return false;
+        }
+        if depth == 0 && view != ViewId::KERNEL && !entries.is_empty() {
+            // An address space is being torn down, and its root will soon be ordinary data.
+            self.reset(view, None);
+            return false;
+        }
+        // The root's entries lie on both sides of the gap between the halves.
+        for part in [entries.start..entries.end.min(256), entries.start.max(256)..entries.end] {
+            if !part.is_empty() {
+                let last = entry_start(start, depth, part.end - 1) | ((1 << entry_shift(depth)) - 1);
+                self.unmap(view, entry_start(start, depth, part.start)..=last);
+            }
+        }
+        true
+    }
+}
+
+fn recent_index(table: Frame, view: ViewId) -> usize {
+    (2 * table.0 as usize + usize::from(view == ViewId::KERNEL)) % RECENT_USES
 }
 
 /// The first address that an entry maps, in a table that starts at `start`.

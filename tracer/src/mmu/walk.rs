@@ -102,7 +102,7 @@ pub(crate) struct Walk {
 
 impl Walk {
     /// The address must be canonical.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(
         ram: &Ram,
         cr3: u64,

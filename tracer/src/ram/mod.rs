@@ -128,6 +128,15 @@ impl Ram {
         self.locate(address, 1).ok().map(|range| Frame((range.start as u64 / PAGE_SIZE) as u32))
     }
 
+    pub(crate) fn physical_address(&self, frame: Frame) -> PhysicalAddress {
+        let offset = u64::from(frame.0) * PAGE_SIZE;
+        PhysicalAddress(if offset < LOW_RAM_LIMIT {
+            offset
+        } else {
+            offset + (HIGH_RAM_START - LOW_RAM_LIMIT)
+        })
+    }
+
     /// Where a frame lies in the host's address space.
     pub(crate) fn host_address(&self, frame: Frame) -> u64 {
         self.mapping.address() + u64::from(frame.0) * PAGE_SIZE

@@ -19,7 +19,7 @@ pub(crate) const SLOTS: usize = 1 << 20;
 pub(crate) const HOT_COUNTERS: usize = 1 << 19;
 pub(crate) const COUNTERS: usize = 1 << 22;
 pub(crate) const COUNTERS_PER_CHUNK: usize = 64;
-pub(crate) const UNITS: usize = 1 << 21;
+pub(crate) const UNITS: usize = 1 << 20;
 pub(crate) const SHARED_PROBES: usize = 64;
 /// The most bytes that one probe covers.
 pub(crate) const MAX_PROBE: usize = 1024;
@@ -93,14 +93,13 @@ impl TableBases {
     }
 }
 
-/// How often cold code has run, in any table.
-#[repr(C)]
-pub(crate) struct Heat {
-    /// Overflows when the unit becomes hot.
-    pub(crate) units: [u64; UNITS],
-    /// By counter.
-    pub(crate) edges: [u32; COUNTERS],
-}
+/// For each cold unit, how often it has run and how often it has jumped, in any table. Each run adds
+/// [`HEAT_OF_RUN`], so the sum overflows when the unit becomes hot.
+pub(crate) type Heat = [u64; UNITS];
+/// A unit is translated again, with care, after 256 runs.
+pub(crate) const HEAT_OF_RUN: u64 = 1 << 56;
+/// A stale carry may add to the bits below.
+pub(crate) const HEAT_OF_JUMP: u64 = 1 << 16;
 
 #[repr(C)]
 pub(crate) struct Context {
@@ -116,6 +115,8 @@ pub(crate) struct Context {
     pub(crate) final_tsc: u64,
     /// Added to the budget by `sti`: very negative while an interrupt waits.
     pub(crate) sti_bias: i64,
+    /// All ones if the client has heard of the stop that the first unit starts with.
+    pub(crate) passes_stop: u64,
     /// What windowed code adds to the stack pointer.
     pub(crate) stack_addend: u64,
     pub(super) entry: u64,
@@ -189,9 +190,8 @@ impl Places {
         (self.low + offset_of!(LowMemory, context) + offset) as i32
     }
 
-    /// Takes an offset in [`Heat`].
-    pub(super) fn heat(self, offset: usize) -> i32 {
-        (self.low + offset_of!(LowMemory, heat) + offset) as i32
+    pub(crate) fn heat(self, unit: u32) -> i32 {
+        (self.low + offset_of!(LowMemory, heat) + 8 * unit as usize) as i32
     }
 
     /// Holds an address that no addressing mode can express.

@@ -13,6 +13,7 @@
 //! of each guest call and the host's own, so that the host predicts returns. Each ring has one.
 
 pub(crate) mod layout;
+mod repeat;
 mod signals;
 pub(crate) mod thunks;
 
@@ -20,7 +21,7 @@ use std::arch::asm;
 use std::cell::Cell;
 use std::io;
 
-use self::layout::{Context, Places, TableBases};
+use self::layout::{Context, HEAT_OF_RUN, Places, TableBases};
 use self::signals::GeneratedCode;
 pub(crate) use self::signals::HostTrap;
 use self::thunks::Thunks;
@@ -41,8 +42,6 @@ pub(crate) const EXIT_RETURNED: u32 = u32::MAX - 3;
 
 /// The most instructions to give generated code at a time. It bounds the shadow stack.
 pub(crate) const MAX_SLICE: u64 = 1 << 19;
-/// How often a unit runs before it is translated again, with care.
-const HOT_THRESHOLD: u64 = 256;
 
 const SHADOW_ENTRY: u64 = 16;
 /// A deeper shadow stack is emptied between slices.
@@ -97,7 +96,7 @@ impl Runtime {
         (context.one, context.minus_two) = (1, -2);
         (context.vectors_parked, context.x87_parked) = (u64::MAX, u64::MAX);
         context.host_mxcsr = 0x1f80;
-        context.heat_step = u64::MAX / HOT_THRESHOLD;
+        context.heat_step = HEAT_OF_RUN;
         // The probe's first addition carries one into its second.
         context.probe_limits = std::array::from_fn(|size| size as i64 - (PAGE_SIZE as i64 + 2));
 

@@ -7,7 +7,7 @@ use std::mem::offset_of;
 use dynasmrt::x64::X64Relocation;
 use dynasmrt::{DynasmApi, DynasmLabelApi, VecAssembler, dynasm};
 
-use super::layout::{COUNTERS_PER_CHUNK, Context, Heat, JUMP_ENTRIES, Places, ViewPlaces};
+use super::layout::{COUNTERS_PER_CHUNK, Context, JUMP_ENTRIES, Places, ViewPlaces};
 use super::{EXIT_ABANDONED, EXIT_HOT, EXIT_RETURNED, Verdict};
 use crate::cpu::Ring;
 use crate::cpu::registers::Registers;
@@ -26,8 +26,10 @@ pub(crate) struct Thunks {
     pub(crate) leave_numbered: CodeOffset,
     /// Call with an address in r9 and its site in r10. Returns the addend in r9, or OF set.
     pub(crate) miss: CodeOffset,
-    /// Like `miss`, but they try the TLB first. By ring, by whether it is a write, and by size.
+    /// Like `miss`, but they try the TLB first, with no stale carry. By ring, by whether it is a write, and by size.
     probes: [[[CodeOffset; PROBE_SIZES]; 2]; 2],
+    /// By ring, by whether it is `movs`, and by size.
+    repeats: [[[CodeOffset; 4]; 2]; 2],
     /// Call with a cold unit's number in r10.
     pub(crate) warm: CodeOffset,
     /// Call with a cold counter's number in r10. Keeps r9.
@@ -57,6 +59,9 @@ impl Thunks {
                 [view.read_tags, view.write_tags]
                     .map(|tags| std::array::from_fn(|size| writer.probe(view, tags, 1 << size)))
             }),
+            repeats: rings.map(|view| {
+                [false, true].map(|moves| [0, 1, 2, 3].map(|bits| writer.repeat(view, moves, bits)))
+            }),
             warm: writer.warm(),
             count: writer.count(),
             unpredicted_return: rings.map(|view| writer.unpredicted_return(view)),
@@ -69,18 +74,22 @@ impl Thunks {
         thunks
     }
 
+    pub(crate) fn repeat(&self, ring: Ring, moves: bool, size: usize) -> CodeOffset {
+        self.repeats[ring as usize][usize::from(moves)][size.ilog2() as usize]
+    }
+
     pub(crate) fn probe(&self, ring: Ring, writes: bool, size: usize) -> CodeOffset {
         self.probes[ring as usize][usize::from(writes)][size.next_power_of_two().ilog2() as usize]
     }
 }
 
-struct Writer {
-    ops: VecAssembler<X64Relocation>,
-    places: Places,
+pub(super) struct Writer {
+    pub(super) ops: VecAssembler<X64Relocation>,
+    pub(super) places: Places,
 }
 
 impl Writer {
-    fn begin(&mut self) -> CodeOffset {
+    pub(super) fn begin(&mut self) -> CodeOffset {
         self.ops.align(16, 0xcc);
         self.here()
     }
@@ -90,7 +99,7 @@ impl Writer {
     }
 
     /// Makes the next instruction address the view.
-    fn in_view(&mut self, view: ViewPlaces) {
+    pub(super) fn in_view(&mut self, view: ViewPlaces) {
         const GS_PREFIX: u8 = 0x65;
         if view.in_table {
             self.ops.push(GS_PREFIX);
@@ -236,7 +245,7 @@ impl Writer {
 
     fn probe(&mut self, view: ViewPlaces, tags: i32, size: usize) -> CodeOffset {
         let start = self.begin();
-        dynasm!(self.ops; .arch x64; push r9; push r10; rorx r10, r9, 12; movzx r10d, r10w);
+        dynasm!(self.ops; .arch x64; push r9; push r10; mov r10d, 0; adox r10, r10; rorx r10, r9, 12; movzx r10d, r10w);
         self.in_view(view);
         dynasm!(self.ops; .arch x64
             ; adox r9, [r10 * 8 + tags]
@@ -257,7 +266,7 @@ impl Writer {
 
     fn warm(&mut self) -> CodeOffset {
         let (start, places) = (self.begin(), self.places);
-        let heat = places.heat(offset_of!(Heat, units));
+        let heat = places.heat(0);
         dynasm!(self.ops; .arch x64
             ; mov r9, [r10 * 8 + heat]
             ; adox r9, [places.context(offset_of!(Context, heat_step))]
@@ -275,15 +284,12 @@ impl Writer {
 
     fn count(&mut self) -> CodeOffset {
         let start = self.begin();
-        let heat = self.places.heat(offset_of!(Heat, edges));
+
         dynasm!(self.ops; .arch x64
             ; push r9
             ; gs mov r9, [r10 * 8 + Places::COUNTERS]
             ; lea r9, [r9 + 1]
             ; gs mov [r10 * 8 + Places::COUNTERS], r9
-            ; mov r9d, [r10 * 4 + heat]
-            ; lea r9d, [r9 + 1]
-            ; mov [r10 * 4 + heat], r9d
             ; rorx r10, r10, COUNTERS_PER_CHUNK.ilog2() as i8
             ; movzx r10d, r10w
             ; gs mov BYTE [r10 + Places::TOUCHED], 1

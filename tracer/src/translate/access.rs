@@ -85,8 +85,8 @@ impl Emitter<'_> {
     fn probe(&mut self, address: Address, access: Access, role: Role) {
         let site = self.access_site(access, role, false);
         let thunk = match self.request.tier {
-            Tier::Cold => self.thunks.probe(self.request.ring, access.writes, access.size.into()),
-            Tier::Step | Tier::Hot => self.thunks.miss,
+            Tier::Step => self.thunks.miss,
+            _ => self.thunks.probe(self.request.ring, access.writes, access.size.into()),
         };
         let ask = |emitter: &mut Self| {
             emitter.load_address(A, address);
@@ -97,6 +97,8 @@ impl Emitter<'_> {
             return ask(self);
         }
         self.inline_probe(address, access);
+        self.asm.jump_if(Condition::OVERFLOW, self.asm.end_of(Section::Stubs));
+        self.load_probed_addend(address);
         let back = self.asm.here();
         let position = self.asm.divert(Section::Stubs);
         ask(self);
@@ -109,15 +111,21 @@ impl Emitter<'_> {
         let site = self.access_site(access, role, true);
         let plain = self.plain_exit();
         self.inline_probe(address, access);
+        self.asm.jump_if(Condition::OVERFLOW, self.asm.end_of(Section::Stubs));
+        let hit = self.asm.here();
+        self.load_probed_addend(address);
         let back = self.asm.here();
         let position = self.asm.divert(Section::Stubs);
-        self.load_address(A, address);
         // Spare the handler what is sure to fail: the offset, in the top bits, plus the size.
+        self.load_address(A, address);
         self.asm.rotate_right(A, A, PAGE_BITS);
         self.asm.load_constant(B, u64::from(access.size - 1) << (64 - PAGE_BITS));
         self.asm.adox(B, A);
         self.asm.jump_if(Condition::OVERFLOW, plain);
-        self.asm.rotate_right(A, A, 64 - PAGE_BITS);
+        // And what failed only by a stale carry, as the top of a stack often does.
+        self.inline_probe(address, access);
+        self.asm.jump_if(Condition::NO_OVERFLOW, hit);
+        self.load_address(A, address);
         self.asm.load_constant(B, site);
         self.asm.call(self.thunks.miss);
         self.asm.jump_if(Condition::NO_OVERFLOW, back);
@@ -125,24 +133,31 @@ impl Emitter<'_> {
         self.asm.resume(position);
     }
 
-    /// On a miss, jumps to the stub that the caller emits next.
+    /// The address's entry in one of the TLB's arrays, once it has been probed.
+    fn tlb_entry(&self, array: i32, address: Address) -> Mem {
+        let in_table = self.places.view(self.request.ring).in_table;
+        match address.as_constant() {
+            Some(constant) => Mem { in_table, ..Mem::low(array + 8 * tlb_index(constant) as i32) },
+            None => Mem { in_table, ..Mem::low(array).indexed(B, 8) },
+        }
+    }
+
+    /// Sets OF on a miss.
     fn inline_probe(&mut self, address: Address, access: Access) {
         let view = self.places.view(self.request.ring);
-        let constant = address.as_constant().map(tlb_index);
-        let entry = |array: i32| match constant {
-            Some(index) => Mem { in_table: view.in_table, ..Mem::low(array + 8 * index as i32) },
-            None => Mem { in_table: view.in_table, ..Mem::low(array).indexed(B, 8) },
-        };
         self.load_address(A, address);
-        if constant.is_none() {
+        if address.as_constant().is_none() {
             self.asm.rotate_right(B, A, PAGE_BITS);
             self.asm.load_unsigned(B, B, 2);
         }
-        self.asm.adox(A, entry(if access.writes { view.write_tags } else { view.read_tags }));
+        self.asm
+            .adox(A, self.tlb_entry(if access.writes { view.write_tags } else { view.read_tags }, address));
         self.asm.adox(A, Mem::low(self.places.probe_limit(access.size.into())));
-        self.asm.jump_if(Condition::OVERFLOW, self.asm.end_of(Section::Stubs));
-        self.asm.load(A, entry(view.addends));
-        // The stub comes back with other contents.
+    }
+
+    fn load_probed_addend(&mut self, address: Address) {
+        self.asm.load(A, self.tlb_entry(self.places.view(self.request.ring).addends, address));
+        // A stub comes back with other contents.
         self.asm.forget(A);
         self.asm.forget(B);
     }

@@ -319,6 +319,10 @@ impl<'a> Assembler<'a> {
         self.overwrite(to);
     }
 
+    pub(super) fn store_word(&mut self, to: Mem, from: Reg) {
+        self.encode(&[0x66], Width::Default, &[0x89], from, to.into());
+    }
+
     pub(super) fn store_bool(&mut self, to: Mem, value: bool) {
         self.encode(&[], Width::Default, &[0xc6], Reg(0), to.into());
         self.bytes(&[value.into()]);

@@ -34,6 +34,9 @@ pub(crate) enum Class {
     ReadTsc,
     /// A selector, or the FS or GS base.
     ReadSegment,
+    WriteSegmentBase,
+    /// `rep movs` or `rep stos`.
+    Repeat,
     Jump,
     Conditional,
     /// `loop` and `jrcxz`, which have no opposite.
@@ -99,6 +102,12 @@ impl Decoded {
             && !matches!(self.instruction.mnemonic(), Mnemonic::Fnstcw | Mnemonic::Fnstsw)
     }
 
+    /// Whether Rust runs it when it is a step. Generated code has only the easy cases of some.
+    pub(crate) fn is_emulated_in_step(&self) -> bool {
+        matches!(self.class, Class::Emulated | Class::Repeat | Class::WriteSegmentBase)
+            || self.instruction.code() == Code::Sti
+    }
+
     /// Where it goes on, from the start of its page.
     pub(crate) fn successor(&self, taken: bool) -> i64 {
         if taken { self.instruction.near_branch64() } else { self.instruction.next_ip() }.cast_signed()
@@ -147,7 +156,17 @@ fn classify(instruction: &Instruction, mode: Mode) -> Class {
         Cli | Sti if in_kernel => Class::SetFlag,
         Swapgs if in_kernel => Class::SwapGs,
         Rdtsc | Rdtscp if in_kernel || !mode.gates.hides_tsc() => Class::ReadTsc,
-        Mov_r32m16_Sreg | Mov_r64m16_Sreg if to_register => Class::ReadSegment,
+        Mov_r32m16_Sreg | Mov_r64m16_Sreg => Class::ReadSegment,
+        Mov_rm16_Sreg if !to_register => Class::ReadSegment,
+        Wrfsbase_r64 | Wrgsbase_r64 if mode.gates.has_fsgsbase() => Class::WriteSegmentBase,
+        Movsb_m8_m8 | Movsw_m16_m16 | Movsd_m32_m32 | Movsq_m64_m64 | Stosb_m8_AL | Stosw_m16_AX
+        | Stosd_m32_EAX | Stosq_m64_RAX
+            if instruction.has_rep_prefix()
+                && instruction.op0_kind() == OpKind::MemoryESRDI
+                && instruction.segment_prefix() == Register::None =>
+        {
+            Class::Repeat
+        }
         Rdfsbase_r64 | Rdgsbase_r64 if mode.gates.has_fsgsbase() => Class::ReadSegment,
         Jmp_rel8_64 | Jmp_rel32_64 => Class::Jump,
         Call_rel32_64 => Class::Call,

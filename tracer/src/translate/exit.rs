@@ -13,7 +13,7 @@ use super::sites::{Exit, ExitId, Link, LinkSite};
 use super::{Emitter, Origin, Tier, is_interrupt_point};
 use crate::address::PAGE_SIZE;
 use crate::counts::catalog::{Counter, Prefix};
-use crate::runtime::layout::Places;
+use crate::runtime::layout::{HEAT_OF_JUMP, Places};
 
 /// An instruction that starts before this offset ends in its page.
 const SAFELY_IN_PAGE: i64 = PAGE_SIZE as i64 - MAX_INSTRUCTION as i64 + 1;
@@ -54,7 +54,13 @@ impl Emitter<'_> {
         self.asm.jump(self.thunks.leave);
     }
 
-    pub(super) fn exit_stub(&mut self, exit: ExitId) {
+    pub(super) fn leave_if(&mut self, condition: Condition, exit: Exit) {
+        self.asm.jump_if(condition, self.asm.end_of(Section::Stubs));
+        let exit = self.add_exit(exit);
+        self.exit_stub(exit);
+    }
+
+    fn exit_stub(&mut self, exit: ExitId) {
         let position = self.asm.divert(Section::Stubs);
         self.leave_by(exit);
         self.asm.resume(position);
@@ -83,16 +89,19 @@ impl Emitter<'_> {
             }
             Tier::Hot => {
                 let counter = self.catalog.add_hot_counter(prefix);
-                let place = Mem::table(Places::COUNTERS + 8 * counter.0.cast_signed());
-                self.asm.load(B, place);
-                self.asm.lea(B, Mem::at(B, 1));
-                self.asm.store(place, B);
+                self.increase(Mem::table(Places::COUNTERS + 8 * counter.0.cast_signed()), 1);
                 counter
             }
         };
         self.asm.lea(BUDGET, Mem::at(BUDGET, -i32::from(prefix.len)));
-        self.first_counter.get_or_insert(counter);
+
         Some(counter)
+    }
+
+    fn increase(&mut self, place: Mem, amount: i32) {
+        self.asm.load(B, place);
+        self.asm.lea(B, Mem::at(B, amount));
+        self.asm.store(place, B);
     }
 
     /// Sets OF if the budget runs out within that many more instructions.
@@ -135,6 +144,10 @@ impl Emitter<'_> {
         let position =
             self.asm.divert(if tier == Tier::Hot { Section::HotExits } else { Section::ColdExits });
         let (start, overflow) = (self.asm.here(), self.overflow);
+        if self.request.tier == Tier::Cold {
+            // A cold unit's only side exit is its jump.
+            self.increase(Mem::low(self.places.heat(self.request.unit.0)), HEAT_OF_JUMP as i32);
+        }
         self.count_prefix(prefix, tier);
         self.link(edge, Transfer::Jump);
         self.asm.resume(position);
@@ -217,9 +230,13 @@ impl Emitter<'_> {
         LinkSite::Slot(slot)
     }
 
-    pub(super) fn emulate(&mut self, instruction: &Instruction) {
+    pub(super) fn emulation(&mut self, instruction: &Instruction) -> Exit {
         let counter = self.catalog.add_cold_counter(self.prefix(self.index + 1, false));
-        let exit = Exit::Emulate { place: self.place(), counter, instruction: Box::new(*instruction) };
+        Exit::Emulate { place: self.place(), counter, instruction: Box::new(*instruction) }
+    }
+
+    pub(super) fn emulate(&mut self, instruction: &Instruction) {
+        let exit = self.emulation(instruction);
         let exit = self.add_exit(exit);
         self.leave_by(exit);
     }

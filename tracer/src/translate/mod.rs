@@ -37,7 +37,7 @@ use self::share::Shares;
 use self::sites::{Place, Sites, UnitId};
 use crate::address::PAGE_SIZE;
 use crate::counts::CodeLabel;
-use crate::counts::catalog::{CatalogWriter, Counter, PathStep};
+use crate::counts::catalog::{CatalogWriter, PathStep};
 use crate::cpu::Ring;
 use crate::runtime::layout::Places;
 use crate::runtime::thunks::Thunks;
@@ -81,6 +81,8 @@ pub(crate) struct Request<'a> {
     pub(crate) plain: bool,
     /// Its one instruction goes on in the next page.
     pub(crate) straddles: bool,
+    /// It starts at one of the client's stops.
+    pub(crate) is_stop: bool,
     /// A call's return lands just before it.
     pub(crate) follows_call: bool,
 }
@@ -90,9 +92,6 @@ pub(crate) struct Translation {
     pub(crate) end: CodeOffset,
     /// Its path in the catalog.
     pub(crate) path: u32,
-    /// The counter of its first exit. In a cold unit that ends with a conditional jump, that is the
-    /// jump's, and the next is the fall-through's.
-    pub(crate) first_counter: Option<Counter>,
 }
 
 pub(crate) struct Translator {
@@ -139,7 +138,7 @@ impl Translator {
             overflow: Overflow::AT_ENTRY,
             has_vectors: request.ring == Ring::User,
             has_x87: false,
-            first_counter: None,
+
             narrow: Vec::new(),
         };
         if is_hot && !request.follows_call {
@@ -147,7 +146,7 @@ impl Translator {
         }
         let entry = emitter.asm.here();
         emitter.unit();
-        Translation { entry, end: emitter.asm.here(), path, first_counter: emitter.first_counter }
+        Translation { entry, end: emitter.asm.here(), path }
     }
 }
 
@@ -169,13 +168,16 @@ struct Emitter<'a> {
     /// Whether that state is known to be in the host's registers.
     has_vectors: bool,
     has_x87: bool,
-    first_counter: Option<Counter>,
+
     /// The guest's registers that are known to fit 32 bits, in windowed code.
     narrow: Vec<Operand>,
 }
 
 impl Emitter<'_> {
     fn unit(&mut self) {
+        if self.request.is_stop {
+            self.stop_unless_reported();
+        }
         if self.request.tier == Tier::Cold {
             self.asm.load_constant(B, self.request.unit.0.into());
             self.asm.call(self.thunks.warm);
@@ -206,6 +208,8 @@ impl Emitter<'_> {
             Class::SwapGs => self.swap_gs(),
             Class::ReadTsc => self.read_tsc(instruction),
             Class::ReadSegment => self.read_segment(instruction),
+            Class::WriteSegmentBase => self.write_segment_base(instruction),
+            Class::Repeat => self.repeat(instruction),
             Class::Conditional => self.conditional(decoded),
             Class::Counted => self.counted(decoded),
             Class::Call => self.call(decoded),

@@ -66,7 +66,7 @@ impl Shares {
         let mut planner = Planner {
             registers: std::array::from_fn(|root| Value { root, delta: 0 }),
             roots: 16,
-            gs_version: 0,
+            segment_version: 0,
             origin: request.origin,
             groups: Vec::new(),
         };
@@ -128,7 +128,7 @@ struct Group {
 struct Planner {
     registers: [Value; 16],
     roots: usize,
-    gs_version: usize,
+    segment_version: usize,
     origin: Origin,
     groups: Vec<Group>,
 }
@@ -185,7 +185,7 @@ impl Planner {
         let scale = instruction.memory_index_scale();
         offset += base.map_or(0, |base| base.delta) + index.map_or(0, |index| index.delta * i64::from(scale));
         let key = Key::Roots {
-            segment: segment.map(|segment| (segment, self.gs_version)),
+            segment: segment.map(|segment| (segment, self.segment_version)),
             base: base.map(|base| base.root),
             index: index.map(|index| (index.root, scale)),
         };
@@ -270,6 +270,6 @@ impl Planner {
         if let Some((register, value)) = known {
             self.registers[gpr_number(register)] = value;
         }
-        self.gs_version += usize::from(decoded.class == Class::SwapGs);
+        self.segment_version += usize::from(matches!(decoded.class, Class::SwapGs | Class::WriteSegmentBase));
     }
 }

@@ -103,6 +103,8 @@ pub(crate) enum Exit {
     },
     /// The instruction is to be run as a single step.
     Step(Place),
+    /// The unit starts at one of the client's stops.
+    Stop(UnitId),
 }
 
 #[derive(Default)]

@@ -2,12 +2,13 @@
 
 use std::mem::offset_of;
 
-use iced_x86::{Code, Instruction, Register};
+use iced_x86::{Code, Instruction, OpKind, Register};
 
 use super::Emitter;
-use super::arena::Section;
-use super::asm::{A, B, BUDGET, Condition, Mem, RAX, RDX};
-use super::sites::Exit;
+use super::access::Spare;
+use super::asm::{A, B, BUDGET, Condition, Mem, RAX, RDX, Width};
+use super::share::Role;
+use super::sites::{Access, Exit};
 use crate::cpu::allow_list::ExecutionUnit;
 use crate::cpu::registers::Registers;
 use crate::runtime::layout::Context;
@@ -54,9 +55,40 @@ impl Emitter<'_> {
         self.asm.load(B, Mem::low(self.places.context(offset_of!(Context, sti_bias))));
         self.asm.lea(B, Mem::at(B, -(self.index as i32 + 2)).indexed(BUDGET, 1));
         self.asm.adox(B, B);
-        self.asm.jump_if(Condition::OVERFLOW, self.asm.end_of(Section::Stubs));
-        let exit = self.add_exit(Exit::Step(self.place()));
-        self.exit_stub(exit);
+        self.leave_if(Condition::OVERFLOW, Exit::Step(self.place()));
+    }
+
+    /// Call before the first instruction of a unit that starts at a stop.
+    pub(super) fn stop_unless_reported(&mut self) {
+        let passes = Mem::low(self.places.context(offset_of!(Context, passes_stop)));
+        self.asm.load(B, passes);
+        self.asm.adox(B, B);
+        self.leave_if(Condition::NO_OVERFLOW, Exit::Stop(self.request.unit));
+        self.asm.store_constant(Width::Wide, passes, 0);
+    }
+
+    pub(super) fn repeat(&mut self, instruction: &Instruction) {
+        let moves = instruction.op1_kind() != OpKind::Register;
+        self.borrow_overflow();
+        self.asm.call(self.thunks.repeat(self.request.ring, moves, instruction.memory_size().size()));
+        let exit = self.emulation(instruction);
+        self.leave_if(Condition::OVERFLOW, exit);
+    }
+
+    pub(super) fn write_segment_base(&mut self, instruction: &Instruction) {
+        const HALF: u64 = 1 << 47;
+        let segment = if instruction.code() == Code::Wrfsbase_r64 { Register::FS } else { Register::GS };
+        self.borrow_overflow();
+        let value = self.guest(instruction.op0_register());
+        // Canonical addresses are those within that much of zero.
+        self.asm.load(B, value);
+        self.asm.load_constant(A, HALF);
+        self.asm.lea(B, Mem::sum(A, B));
+        self.asm.load_constant(A, (2 * HALF).wrapping_neg());
+        self.asm.adox(B, A);
+        self.leave_if(Condition::OVERFLOW, Exit::Step(self.place()));
+        self.asm.load(B, value);
+        self.asm.store(self.segment_base(segment).expect("FS and GS have one"), B);
     }
 
     pub(super) fn swap_gs(&mut self) {
@@ -88,7 +120,18 @@ impl Emitter<'_> {
             Code::Rdgsbase_r64 => (offset_of!(Registers, gs_base), 8),
             _ => (offset_of!(Registers, selectors) + 2 * instruction.op1_register().number(), 2),
         };
+        if instruction.op0_kind() == OpKind::Register {
+            self.asm.load_unsigned(B, self.register_field(field), size);
+            return self.asm.store(self.guest(instruction.op0_register()), B);
+        }
+        let (address, access) = (self.linear_address(instruction), Access::to_operand(instruction));
+        let place = self.access(
+            Role::Operand,
+            address,
+            Access { reads: false, writes: true, ..access },
+            Spare::Needed,
+        );
         self.asm.load_unsigned(B, self.register_field(field), size);
-        self.asm.store(self.guest(instruction.op0_register()), B);
+        self.asm.store_word(place, B);
     }
 }
