@@ -12,8 +12,10 @@ mod runs;
 mod selection;
 
 use std::io::{self, Write};
+use std::panic;
 use std::process::ExitCode;
 
+use anyhow::anyhow;
 use clap::{Parser, Subcommand};
 
 /// Exact kernel and user coverage of unmodified x86-64 software.
@@ -54,14 +56,17 @@ fn main() -> ExitCode {
             return if error.use_stderr() { failed } else { ExitCode::SUCCESS };
         }
     };
-    let result = match cli.command {
+    // A bug must not end in Rust's 101, which could pass for the command's own status.
+    let result = panic::catch_unwind(|| match cli.command {
         Command::Run(args) => run::main(*args),
         Command::Report(args) => report::main(*args),
         Command::Profile(args) => profile::main(*args),
         Command::Ps(args) => ps::main(*args),
         Command::Runs(args) => runs::main(args),
         Command::Kernel(args) => kernel::main(args),
-    };
+    });
+    let result = result
+        .unwrap_or_else(|_| Err(anyhow!("that is a bug in ringcov; please report it with the lines above")));
     result.unwrap_or_else(|error| {
         if !is_run && reader_has_left(&error) {
             return ExitCode::SUCCESS;

@@ -5,7 +5,6 @@ mod signals;
 mod summary;
 mod values;
 
-use std::fs;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -17,18 +16,13 @@ use indicatif::{HumanCount, ProgressBar};
 
 pub(crate) use self::args::Args;
 use self::signals::Signals;
+use self::summary::SummaryFile;
 use crate::progress::Progress;
 
 pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let progress = Progress::new(args.quiet);
     args.report.check()?;
-    let write_summary = |text: String| {
-        let write =
-            |path| fs::write(path, text).with_context(|| format!("cannot write the summary {path:?}"));
-        args.summary.as_ref().map_or(Ok(()), write)
-    };
-    // Better to fail now than after the run, and an earlier run's summary must not pass for this one's.
-    write_summary(String::new())?;
+    let summary_file = args.summary.as_deref().map(SummaryFile::create).transpose()?;
     let cache = Cache::open(args.database.offline)?;
     let kernel = cache.kernel(
         args.machine.kernel.as_deref(),
@@ -50,7 +44,7 @@ pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
     if !args.quiet {
         summary::print(&outcome, started.elapsed());
     }
-    write_summary(summary::json(&outcome))?;
+    summary_file.map_or(Ok(()), |file| file.write(&outcome))?;
     if has_something_to_report(&outcome) {
         match crate::report::after_run(&args.report, &args.database, outcome.run, progress) {
             // The selection may name what a run that was cut short never reached. Its status says more.

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
 
 pub(super) struct Signals {
@@ -20,6 +20,8 @@ impl Signals {
             flag::register_conditional_default(signal, Arc::clone(&signals.released))?;
             flag::register_usize(signal, Arc::clone(&signals.received), signal.unsigned_abs() as usize)?;
         }
+        // A write beyond `ulimit -f`, such as the boot snapshot's, then fails like one to a full disk.
+        flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
         Ok(signals)
     }
 

@@ -1,17 +1,20 @@
 //! What `run` says when the guest has stopped.
 
 use std::fmt::Display;
+use std::fs::File;
 use std::io::{self, ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anyhow::Context;
 use guest::session::{Ending, Limit, Outcome};
 use indicatif::HumanCount;
 
 const LISTED_PATHS: usize = 3;
 
 fn say(line: impl Display) {
-    let _ = writeln!(io::stderr(), "ringcov: {line}");
+    // In one write, so that the lines of parallel runs do not mix.
+    let _ = io::stderr().write_all(format!("ringcov: {line}\n").as_bytes());
 }
 
 /// What even `--quiet` does not drop.
@@ -46,7 +49,7 @@ pub(super) fn print_trouble(outcome: &Outcome) {
     }
 }
 
-fn not_found(program: &std::path::Path) -> &'static str {
+fn not_found(program: &Path) -> &'static str {
     match (program.as_os_str().as_encoded_bytes().contains(&b'/'), program.is_file()) {
         (true, true) => {
             "the guest does not see it, or its interpreter is not found; check its first line, or `ldd`"
@@ -62,13 +65,13 @@ pub(super) fn print(outcome: &Outcome, elapsed: Duration) {
         Ending::Exited(status) => format!("exited with {status}"),
         Ending::Killed(signal) => format!("was killed by {}", signal_name(*signal)),
         Ending::Interrupted(signal) => format!("was interrupted by {}", signal_name(*signal)),
-        _ => "is stored as far as it came,".to_owned(),
+        _ => "ended".to_owned(),
     };
-    let (run, instructions) = (outcome.run, HumanCount(outcome.command_instructions));
-    say(format_args!(
-        "run {run} {ending} after {instructions} instructions in {:.2} s",
-        elapsed.as_secs_f64()
-    ));
+    let extent = match outcome.command_instructions {
+        0 => format!("{} instructions of the boot", HumanCount(outcome.instructions)),
+        instructions => format!("{} instructions", HumanCount(instructions)),
+    };
+    say(format_args!("run {} {ending} after {extent} in {:.2} s", outcome.run, elapsed.as_secs_f64()));
     if outcome.kernel_complained && outcome.console_end.is_empty() {
         say("the guest's kernel reported an oops or a warning; --console FILE keeps it");
     }
@@ -91,13 +94,30 @@ fn list(paths: &[PathBuf]) -> String {
     }
 }
 
-pub(super) fn json(outcome: &Outcome) -> String {
-    let object = serde_json::json!({
-        "run": outcome.run.0,
-        "exit_status": outcome.ending.exit_status(),
-        "instructions": outcome.instructions,
-        "command_instructions": outcome.command_instructions,
-        "ended_by": outcome.ending.name(),
-    });
-    format!("{object}\n")
+/// The file for `--summary`. It is emptied before the run, so that a bad path fails early and an earlier
+/// run's summary cannot pass for this one's.
+pub(super) struct SummaryFile<'a> {
+    path: &'a Path,
+    file: File,
+}
+
+impl<'a> SummaryFile<'a> {
+    pub(super) fn create(path: &'a Path) -> anyhow::Result<Self> {
+        Ok(Self { path, file: File::create(path).with_context(|| cannot_write(path))? })
+    }
+
+    pub(super) fn write(mut self, outcome: &Outcome) -> anyhow::Result<()> {
+        let object = serde_json::json!({
+            "run": outcome.run.0,
+            "exit_status": outcome.ending.exit_status(),
+            "instructions": outcome.instructions,
+            "command_instructions": outcome.command_instructions,
+            "ended_by": outcome.ending.name(),
+        });
+        self.file.write_all(format!("{object}\n").as_bytes()).with_context(|| cannot_write(self.path))
+    }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write the summary to {path:?}")
 }

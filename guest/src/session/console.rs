@@ -3,12 +3,14 @@
 //! The kernel prints the same whether or not anyone listens, so `--console` changes no count.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
+use super::ending::Going;
 use super::error::SessionError;
 use super::options::ConsoleTarget;
+use super::watchdog::Watchdog;
 
 /// At least this much of the end is kept. A whole boot fits.
 const KEPT_BYTES: usize = 1 << 20;
@@ -50,7 +52,7 @@ impl Console {
         self.on_screen
     }
 
-    pub(super) fn add(&mut self, mut bytes: Vec<u8>) -> Result<(), SessionError> {
+    pub(super) fn add(&mut self, mut bytes: Vec<u8>, watchdog: Watchdog) -> Going {
         bytes.retain(|&byte| byte != b'\r');
         if self.kept.len() > 2 * KEPT_BYTES {
             self.kept.drain(..KEPT_BYTES);
@@ -58,12 +60,12 @@ impl Console {
             self.cut = true;
         }
         self.kept.extend_from_slice(&bytes);
-        if let Some((_, file)) = &mut self.copy
-            && let Err(cause) = file.write_all(&bytes)
+        if let Some((_, file)) = &self.copy
+            && let Err(cause) = watchdog.write(file.as_fd(), &bytes)?
             && let Some((path, _)) = self.copy.take()
             && cause.kind() != io::ErrorKind::BrokenPipe
         {
-            return Err(SessionError::Console { path, cause });
+            return Err(SessionError::Console { path, cause }.into());
         }
         Ok(())
     }
@@ -102,13 +104,15 @@ mod tests {
 
     #[test]
     fn keeps_the_end_of_a_flood_without_its_escape_codes() {
+        let no_signal = 0.into();
+        let watchdog = Watchdog::new(&no_signal, None);
         let mut console = Console::open(None).unwrap();
-        console.add(b"booting\r\n".into()).unwrap();
+        console.add(b"booting\r\n".into(), watchdog).unwrap();
         console.mark_command_start();
         for line in 0..500_000 {
-            console.add(format!("line {line}\r\n").into()).unwrap();
+            console.add(format!("line {line}\r\n").into(), watchdog).unwrap();
         }
-        console.add(b"\x1b[2Jlast\r\n".into()).unwrap();
+        console.add(b"\x1b[2Jlast\r\n".into(), watchdog).unwrap();
 
         assert!(console.kept.len() < 3 * KEPT_BYTES && console.whole().is_none());
         assert_eq!(console.end()[SHOWN_LINES - 2..], ["line 499999", "\u{fffd}[2Jlast"]);

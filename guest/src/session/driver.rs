@@ -53,6 +53,8 @@ pub(super) struct Driver<'a> {
     pub(super) watchdog: Watchdog<'a>,
     /// The root of init's page tables, which the first host call shows.
     init_cr3: Option<u64>,
+    /// What the console had printed, if the guest comes from a snapshot.
+    restored_console: Option<Vec<u8>>,
     /// Where to save the guest once it has booted.
     snapshot: Option<Slot<'a>>,
     /// The instruction count at which the command started.
@@ -75,21 +77,17 @@ impl<'a> Driver<'a> {
     ) -> Result<Self, SessionError> {
         let watchdog = Watchdog::new(signal, options.limits.host_time);
         let setting = Setting::of_host(options)?;
-        let mut console = Console::open(options.console.as_ref())?;
+        let console = Console::open(options.console.as_ref())?;
         let files = FileServer::new(options, kernel)?;
         let recipe = Recipe::new(kernel, &options.machine)?;
-        let mut snapshot = options.snapshots.as_deref().and_then(|folder| Slot::of(&recipe, folder));
+        let snapshot = options.snapshots.as_deref().and_then(|folder| Slot::of(&recipe, folder));
         let restored = match &snapshot {
             Some(slot) => slot.restore(&recipe, database.begin_run()?),
             None => None,
         };
-        let (guest, booted) = match restored {
-            Some((guest, printed)) => {
-                console.add(printed)?;
-                snapshot = None;
-                (guest, true)
-            }
-            None => (recipe.power_on(database.begin_run()?)?, false),
+        let (guest, restored_console) = match restored {
+            Some((guest, printed)) => (guest, Some(printed)),
+            None => (recipe.power_on(database.begin_run()?)?, None),
         };
         Ok(Self {
             options,
@@ -100,7 +98,8 @@ impl<'a> Driver<'a> {
             streams: Streams::of_host(),
             demand: None,
             watchdog,
-            init_cr3: booted.then(|| page_table(&guest.machine)),
+            init_cr3: restored_console.is_some().then(|| page_table(&guest.machine)),
+            restored_console,
             snapshot,
             command_start: None,
             instruction_limit: u64::MAX,
@@ -117,14 +116,15 @@ impl<'a> Driver<'a> {
         let Err(ending) = self.serve_init();
         (self.show)(Status::Hidden);
         match self.drain_console() {
-            Err(failure) if !matches!(ending, Ending::Failed(_)) => failure,
+            Err(failure @ Ending::Failed(_)) if !matches!(ending, Ending::Failed(_)) => failure,
             _ => self.explain(ending),
         }
     }
 
     fn serve_init(&mut self) -> Going<Infallible> {
-        if self.init_cr3.is_none() {
-            self.boot()?;
+        match self.restored_console.take() {
+            Some(printed) => self.console.add(printed, self.watchdog)?,
+            None => self.boot()?,
         }
         loop {
             self.answer_call()?;
@@ -139,7 +139,7 @@ impl<'a> Driver<'a> {
         if self.pending_call() == Some(Call::Request)
             && let (Some(slot), Some(printed)) = (self.snapshot.take(), self.console.whole())
         {
-            slot.save(&mut self.guest, printed)?;
+            slot.save(&self.recipe, &mut self.guest, printed)?;
         }
         Ok(())
     }
@@ -262,7 +262,7 @@ impl<'a> Driver<'a> {
     }
 
     pub(super) fn drain_console(&mut self) -> Going {
-        Ok(self.console.add(self.guest.machine.devices().0.take_console())?)
+        self.console.add(self.guest.machine.devices().0.take_console(), self.watchdog)
     }
 }
 

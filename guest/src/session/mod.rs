@@ -26,9 +26,7 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicUsize;
 
 use coverage_db::{Database, RunInfo, RunNumber};
-pub use tracer::CpuModel;
-
-pub use tracer::HostMmu;
+pub use tracer::{CpuModel, HostMmu};
 
 use self::driver::Driver;
 pub use self::ending::{Ending, Limit};

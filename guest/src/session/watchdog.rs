@@ -1,15 +1,19 @@
 //! What ends a run from outside: a signal, or the host's clock. Every wait for the host goes through here.
 
+use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
 
 use super::ending::{Ending, Going, Limit};
 
 /// A signal may go to another thread and so not end a wait. No wait is longer than this.
 pub(super) const LONGEST_WAIT: Duration = Duration::from_millis(50);
+/// A pipe that polls as ready takes this much without blocking, so no write outlasts a time limit.
+const PIPE_BUF: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub(super) struct Watchdog<'a> {
@@ -31,6 +35,21 @@ impl<'a> Watchdog<'a> {
             return Err(Ending::Limit(Limit::HostTime));
         }
         Ok(())
+    }
+
+    /// Waits until the host has taken all of `bytes`.
+    pub(super) fn write(self, fd: BorrowedFd, mut bytes: &[u8]) -> Going<io::Result<()>> {
+        while !bytes.is_empty() {
+            if !self.is_ready(fd, PollFlags::OUT, LONGEST_WAIT)? {
+                continue;
+            }
+            match rustix::io::write(fd, &bytes[..bytes.len().min(PIPE_BUF)]) {
+                Ok(written) => bytes = &bytes[written..],
+                Err(Errno::INTR | Errno::AGAIN) => self.check()?,
+                Err(error) => return Ok(Err(error.into())),
+            }
+        }
+        Ok(Ok(()))
     }
 
     /// Whether a read or a write would not block, after waiting for at most `patience`.

@@ -45,3 +45,11 @@ fn flushes_and_a_tiny_code_cache_change_no_count() {
     assert_same_counts(&usual, &observe(&project, &["--flush-seed", "2"]));
     assert_same_counts(&usual, &observe(&project, &["--code-cache", "1M"]));
 }
+
+#[test]
+fn the_hosts_mmu_changes_no_count() {
+    let project = Project::new();
+    let without = observe(&project, &["--host-mmu", "never"]);
+    assert_same_counts(&without, &observe(&project, &["--host-mmu", "always"]));
+    assert_same_counts(&without, &observe(&project, &["--host-mmu", "always", "--flush-seed", "3"]));
+}

@@ -74,8 +74,13 @@ fn the_hosts_time_limit_ends_a_guest_that_computes_or_waits_for_the_host() {
     // This makes the boot snapshot, if no other test has.
     project.run(&[], &["true"]).success();
     project.host(&["mkfifo", "stuck"]);
-    for command in ["sh -c 'while :; do :; done'", "cat <>stuck", "yes 1<>stuck"] {
-        let script = format!("$RUN --timeout 700ms --summary summary.json -- {command}");
+    for rest in [
+        "-- sh -c 'while :; do :; done'",
+        "-- cat <>stuck",
+        "-- yes 1<>stuck",
+        "--console - -- sh -c 'while :; do echo \"<1>flood\" >/dev/kmsg; done' 1<>stuck",
+    ] {
+        let script = format!("$RUN --timeout 700ms --summary summary.json {rest}");
         host_script(&project, &script).exited(124).says("--timeout");
         assert_stored(&project, "timeout", 124);
     }
@@ -109,6 +114,14 @@ fn a_panic_prints_the_end_of_the_console() {
         assert_eq!(output.says("Kernel panic - not syncing: sysrq triggered crash").text(), "last\n");
         assert_stored(&project, "panic", 123);
     }
+}
+
+#[test]
+fn what_the_machine_cannot_do_is_named_with_its_address() {
+    let project = Project::new();
+    let program = project.compile("run/exit32.S", &["-m32", "-nostdlib", "-static"]);
+    sh(&project, &[], &program).exited(125).says("32-bit code").says("is not supported (instruction at 0x");
+    assert_stored(&project, "unsupported", 125);
 }
 
 #[test]

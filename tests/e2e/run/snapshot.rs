@@ -41,3 +41,18 @@ fn a_snapshot_changes_nothing_and_is_made_again_when_damaged() {
     assert_same_counts(&cold, &observe(&project, &[]));
     assert_ne!(snapshots(&project), made);
 }
+
+#[test]
+fn a_kernel_that_has_changed_is_booted_again() {
+    let project = Project::new();
+    let original = default_kernel();
+    let modules = original.parent().unwrap().join("../lib/modules");
+    let modules = fs::read_dir(modules).unwrap().next().unwrap().unwrap().path();
+    let options = ["--kernel", "vmlinuz", "--kernel-modules", modules.to_str().unwrap()];
+    for expected in [1, 2] {
+        fs::copy(&original, project.path("vmlinuz")).unwrap();
+        finish(project.run_command(&options, &["true"]).env("XDG_CACHE_HOME", project.path("cache")))
+            .success();
+        assert_eq!(snapshots(&project).len(), expected);
+    }
+}

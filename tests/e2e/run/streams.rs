@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::{all_counts, assert_same_counts, host_script, start_and_await_ready};
-use crate::support::{Output, Project, RINGCOV};
+use crate::support::{Output, Project, RINGCOV, finish};
 
 #[test]
 fn every_byte_passes_through_unchanged() {
@@ -127,6 +127,16 @@ fn a_terminal_stays_a_terminal_and_gets_its_settings_back() {
     let screen = Output::from(child.wait_with_output().unwrap()).success().text();
     assert!(screen.contains("31 97\r\n") && screen.ends_with("got hello\r\n"), "{screen:?}");
     assert!(!screen.contains("\r\r"), "{screen:?}");
+}
+
+#[test]
+fn progress_shows_on_a_terminal_and_makes_way_for_output() {
+    let project = Project::new();
+    let script = format!("{RINGCOV} run --no-snapshot -- echo printed");
+    let screen = finish(on_terminal(&project, &script).env("TERM", "xterm")).success().text();
+    let (before, after) = screen.split_once("printed\r\n").unwrap();
+    assert!(before.contains("Booting") && before.ends_with("\r\x1b[2K"), "{screen:?}");
+    assert!(after.starts_with("ringcov: run 1 exited with 0"), "{screen:?}");
 }
 
 #[test]

@@ -31,6 +31,8 @@ struct State {
     /// The physical ranges that the file has, in its order.
     extents: Vec<Range<u64>>,
     landmarks: Landmarks,
+    /// Whether the kernel's DWARF, should it turn up, might close a gap in what the observer knows.
+    wants_vmlinux: bool,
 }
 
 /// Where the snapshot for one recipe is, or will be.
@@ -57,7 +59,11 @@ impl<'a> Slot<'a> {
     pub(super) fn restore(&self, recipe: &Recipe, writer: RunWriter) -> Option<(Guest, Vec<u8>)> {
         let file = folder::open(self.folder, self.key)?;
         let [state, observer, console] = file::read(&file, self.key)?;
-        let State { machine: state, extents, landmarks } = postcard::from_bytes(&state).ok()?;
+        let State { machine: state, extents, landmarks, wants_vmlinux } =
+            postcard::from_bytes(&state).ok()?;
+        if wants_vmlinux && recipe.kernel.vmlinux().is_some() {
+            return None;
+        }
         let machine = Machine::new(&recipe.config).ok()?;
         let mut machine = machine.restore(state, &file, file::RAM_OFFSET, &extents).ok()?;
         let observer = Observer::restore(&observer, recipe.kernel, &mut machine, writer).ok()?;
@@ -65,12 +71,18 @@ impl<'a> Slot<'a> {
         Some((Guest { machine, observer, landmarks }, console))
     }
 
-    pub(super) fn save(&self, guest: &mut Guest, console: &[u8]) -> Result<(), SessionError> {
+    pub(super) fn save(
+        &self,
+        recipe: &Recipe,
+        guest: &mut Guest,
+        console: &[u8],
+    ) -> Result<(), SessionError> {
         let Some(machine) = guest.machine.save() else { return Ok(()) };
         let observer = guest.observer.save(&mut guest.machine)?;
         let extents = used_extents(guest.machine.ram());
         let ram: Vec<&[u8]> = extents.iter().map(|extent| bytes_of(guest.machine.ram(), extent)).collect();
-        let state = State { machine, extents, landmarks: guest.landmarks };
+        let wants_vmlinux = !guest.observer.gaps().is_empty() && recipe.kernel.vmlinux().is_none();
+        let state = State { machine, extents, landmarks: guest.landmarks, wants_vmlinux };
         // With a cache that is full or not ours, every run boots.
         let _ = folder::add(self.folder, self.key, |file| {
             file::write(

@@ -1,33 +1,22 @@
 //! Writing the command's output. The machine stands still meanwhile, so a slow reader costs no guest time.
 
+use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
 
-use rustix::event::PollFlags;
 use rustix::fs::OFlags;
-use rustix::io::Errno;
 
 use super::terminal::Terminal;
 use crate::session::ending::Going;
 use crate::session::error::SessionError;
-use crate::session::watchdog::{LONGEST_WAIT, Watchdog};
-
-/// A pipe that polls as ready takes this much without blocking, so no write outlasts a time limit.
-const PIPE_BUF: usize = 4096;
+use crate::session::watchdog::Watchdog;
 
 /// False if the reader has gone.
-pub(super) fn write(fd: BorrowedFd, mut bytes: &[u8], watchdog: Watchdog) -> Going<bool> {
-    while !bytes.is_empty() {
-        if !watchdog.is_ready(fd, PollFlags::OUT, LONGEST_WAIT)? {
-            continue;
-        }
-        match rustix::io::write(fd, &bytes[..bytes.len().min(PIPE_BUF)]) {
-            Ok(written) => bytes = &bytes[written..],
-            Err(Errno::INTR | Errno::AGAIN) => watchdog.check()?,
-            Err(Errno::PIPE | Errno::CONNRESET) => return Ok(false),
-            Err(error) => return Err(SessionError::Output(error.into()).into()),
-        }
+pub(super) fn write(fd: BorrowedFd, bytes: &[u8], watchdog: Watchdog) -> Going<bool> {
+    match watchdog.write(fd, bytes)? {
+        Ok(()) => Ok(true),
+        Err(error) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => Ok(false),
+        Err(error) => Err(SessionError::Output(error).into()),
     }
-    Ok(true)
 }
 
 pub(super) fn write_to_terminal(terminal: &Terminal, bytes: &[u8], watchdog: Watchdog) -> Going<bool> {
