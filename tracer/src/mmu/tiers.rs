@@ -96,6 +96,7 @@ impl Mmu {
     /// Call before a view of ring 3 runs. A change of tier reports all its addresses as unmapped.
     #[inline]
     pub(crate) fn choose_tier(&mut self, ram: &mut Ram, view: ViewId, paging: Paging) {
+        let room = self.has_stale_windows(view).then(|| self.room_for_runs());
         let (state, policy) = (&mut self.views[view.index()], self.host_mmu);
         let (Some(windows), account) = (&mut state.windows, &mut state.account) else { return };
         if !windows.is_open() {
@@ -110,7 +111,7 @@ impl Mmu {
             }
             return;
         }
-        let calls = if windows.has_removals() { windows.apply_removals() } else { Ok(0) };
+        let calls = room.map_or(Ok(0), |room| windows.apply_removals(room));
         let cost = calls.as_ref().map_or(0, |&calls| calls as u64 * COST_OF_UNMAPPING);
         account.credit = account.credit.min(MAX_CREDIT).saturating_sub(cost);
         if calls.is_err() || (account.credit == 0 && policy != HostMmu::Always) {
@@ -121,6 +122,9 @@ impl Mmu {
     }
 
     pub(crate) fn open_windows(&mut self, view: ViewId) {
+        if self.host_mmu == HostMmu::Never {
+            return;
+        }
         let state = &mut self.views[view.index()];
         match state.windows.as_mut().filter(|windows| !windows.is_open()).map(|windows| windows.open()) {
             Some(Ok(())) => {
@@ -170,8 +174,7 @@ impl Mmu {
         self.depend_on(ram, view, &walk);
         // That may have found the page to be a page table.
         let Some((_, frame, rights)) = silent_mapping(ram, paging, address) else { return };
-        let runs: usize =
-            self.views.iter().flat_map(|state| &state.windows).map(|windows| windows.runs).sum();
+        let room = self.room_for_runs();
         let Some(windows) = &mut self.views[view.index()].windows else { return };
 
         let (page, block) = (address.page().0, address.0 & !(RUN_BLOCK - 1));
@@ -187,12 +190,18 @@ impl Mmu {
         let after = (1..).take_while(continues).count() as u64;
         let addresses = page - before * PAGE_SIZE..page.saturating_add((after + 1) * PAGE_SIZE);
         let run = Run { addresses, first: Frame(frame.0 - before as u32), rights };
-        if runs >= MAX_RUNS {
+        if room == 0 {
             // Those that are still busy will come back, with only the pages that they still use.
             (0..self.views.len()).for_each(|other| self.restart_windows(ViewId(other as u8)));
-        } else if windows.insert(ram, run, trapped_at, &mut self.window_writers).is_err() {
+        } else if windows.insert(ram, run, trapped_at, room, &mut self.window_writers).is_err() {
             self.give_up_windows(view);
         }
+    }
+
+    fn room_for_runs(&self) -> usize {
+        MAX_RUNS.saturating_sub(
+            self.views.iter().flat_map(|state| &state.windows).map(|windows| windows.runs).sum(),
+        )
     }
 
     fn restart_windows(&mut self, view: ViewId) {

@@ -121,13 +121,14 @@ impl Windows {
         ram: &mut Ram,
         run: Run,
         trapped_at: u64,
+        room: usize,
         writable: &mut [u32],
     ) -> io::Result<()> {
         let Run { addresses, first, rights } = run;
         if addresses.start >> REGION_BITS >= LOWER_REGIONS {
             return Ok(());
         }
-        self.apply_removals()?;
+        self.apply_removals(room)?;
         self.addend(addresses.start);
         for (page, frame) in addresses.clone().step_by(PAGE_SIZE as usize).zip((first.0..).map(Frame)) {
             writable[frame.0 as usize] += u32::from(rights == Rights::Write);
@@ -176,15 +177,25 @@ impl Windows {
         !self.stale.is_empty()
     }
 
-    /// Returns how many calls to the host that took. After an error, the windows must be closed.
-    pub(super) fn apply_removals(&mut self) -> io::Result<usize> {
+    /// Returns how many calls to the host that took. Holes may cut up to `room` runs in two. After an error,
+    /// the windows must be closed.
+    pub(super) fn apply_removals(&mut self, room: usize) -> io::Result<usize> {
         self.stale.sort_unstable_by_key(|addresses| addresses.start);
         self.stale.dedup_by(|later, earlier| {
             let touches = later.start <= earlier.end;
             earlier.end = if touches { earlier.end.max(later.end) } else { earlier.end };
             touches
         });
-        let calls = self.stale.len();
+        let is_hole = |addresses: &&Range<u64>| {
+            [addresses.start.wrapping_sub(PAGE_SIZE), addresses.end]
+                .iter()
+                .all(|page| self.pages.contains_key(page))
+        };
+        let (calls, holes) = (self.stale.len(), self.stale.iter().filter(is_hole).count());
+        if holes > room {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        self.runs += holes;
         for addresses in self.stale.drain(..) {
             for window in &mut self.windows[1..] {
                 let place = window.place(&addresses);
