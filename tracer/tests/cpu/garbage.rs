@@ -99,7 +99,9 @@ fn compare_ways(ring: Ring) {
     for seed in seeds(100) {
         let code = garbage(&mut Rng::with_seed(!seed), &rare_forms);
         let stepped = history(Way::Stepped, seed, ring, &code);
-        for way in [Way::Translated, [Way::Flushed, Way::Cramped][seed as usize % 2]] {
+        for way in
+            [Way::Translated, [Way::Windowed, Way::Flushed, Way::Windowed, Way::Cramped][seed as usize % 4]]
+        {
             let other = history(way, seed, ring, &code);
             for (got, expected) in other.iter().zip(&stepped) {
                 assert_eq!(got, expected, "seed {seed}, {way:?}");

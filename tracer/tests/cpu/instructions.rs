@@ -13,7 +13,7 @@ use crate::support::layout::vector;
 
 #[test]
 fn every_form_gives_the_hosts_result() {
-    let mut arena = Arena::new(Way::Translated, 0);
+    let mut arenas = [Way::Translated, Way::Windowed].map(|way| Arena::new(way, 0));
     let mut failures = BTreeMap::new();
     let mut vectors = BTreeSet::new();
     let forms = forms::comparable_forms();
@@ -22,11 +22,12 @@ fn every_form_gives_the_hosts_result() {
         let mut completed = false;
         for seed in seeds(if is_only_copied(form) { 24 } else { 160 }) {
             let case = single::case(&mut Rng::with_seed(seed << 16 | form as u64), form);
+            let arena = &mut arenas[usize::from(seed % 5 >= 3)];
             arena.ring = if seed % 5 == 0 && is_the_same_in_ring_0(form) { Ring::Kernel } else { Ring::User };
             let host = run_on_host(&case);
             completed |= host.faults.is_empty();
             vectors.extend(host.faults.iter().map(|fault| fault.vector));
-            if let Err(problem) = check(&mut arena, &case, host, seed % 24 == 0) {
+            if let Err(problem) = check(arena, &case, host, matches!(seed % 48, 0 | 3)) {
                 let instruction = case.instruction_at(case.registers.ip).unwrap();
                 let bytes = &case.code[32..][..instruction.len()];
                 let report = format!(
@@ -38,7 +39,7 @@ fn every_form_gives_the_hosts_result() {
         }
         let always_faults = form.is_privileged() || form.flow_control() == iced_x86::FlowControl::Exception;
         assert!(completed || always_faults, "no case of {form:?} completed on the host");
-        arena.guest.harvest();
+        arenas.iter_mut().for_each(|arena| drop(arena.guest.harvest()));
     }
     let reports: Vec<_> = failures.values().take(40).cloned().collect();
     assert!(failures.is_empty(), "{}\nfailed: {:?}", reports.join("\n"), failures.keys());
@@ -69,8 +70,9 @@ fn check(arena: &mut Arena, case: &Case, mut host: Outcome, also_hot: bool) -> R
         false => Err(format!("  {what}:\n{}", got.differences(expected))),
     };
     arena.load_code(case);
-    arena.guest.way = Way::Stepped;
+    let way = std::mem::replace(&mut arena.guest.way, Way::Stepped);
     let stepped = arena.run(case);
+    arena.guest.way = way;
     let instruction = case.instruction_at(case.registers.ip).unwrap();
     undo_pieces(case, &instruction, &mut host, &stepped);
     let [ours, hosts] = [stepped.clone(), host].map(|outcome| defined(case, &instruction, outcome));
@@ -82,7 +84,6 @@ fn check(arena: &mut Arena, case: &Case, mut host: Outcome, also_hot: bool) -> R
         same(&ours, &hosts, "a step, against the host")?;
     }
 
-    arena.guest.way = Way::Translated;
     arena.remap();
     same(&arena.run(case), &stepped, "with an empty TLB, against a step")?;
     same(&arena.run(case), &stepped, "with a filled TLB, against a step")?;

@@ -23,6 +23,7 @@ mod paging;
 mod segments;
 mod sequences;
 mod stops;
+mod windows;
 
 /// The seeds of a random test. Move or widen the range to search further.
 fn seeds(count: u64) -> std::ops::Range<u64> {

@@ -25,10 +25,15 @@ fn assert_same(case: &Case, got: &Outcome, expected: &Outcome, what: &str) {
 
 #[test]
 fn programs_give_the_hosts_result() {
-    let mut arenas = [Way::Translated, Way::Flushed, Way::Cramped].map(|way| Arena::new(way, 7));
+    let mut arenas =
+        [Way::Translated, Way::Windowed, Way::Flushed, Way::Cramped].map(|way| Arena::new(way, 7));
     for seed in seeds(1000) {
         let mut case = programs::case(&mut Rng::with_seed(seed), 2 * HOT);
-        let ways = if seed % 8 == 0 { &mut arenas[..] } else { &mut arenas[..1] };
+        let ways = match seed % 12 {
+            0 | 1 => &mut arenas[..],
+            _ if ring_for(seed) == Ring::User => &mut arenas[..2],
+            _ => &mut arenas[..1],
+        };
         for arena in &mut *ways {
             arena.ring = ring_for(seed);
             arena.load_code(&case);

@@ -23,15 +23,16 @@ const RDI: u8 = 7;
 /// The rounds that are left. Only the loop's own code comes near it.
 const COUNTER: u64 = STACK.start;
 
-/// Forms for general registers, and all the others.
-static FORMS: LazyLock<(Vec<Code>, Vec<Code>)> = LazyLock::new(|| {
+pub(crate) static INTEGER_FORMS: LazyLock<Vec<Code>> = LazyLock::new(|| computations(true));
+static OTHER_FORMS: LazyLock<Vec<Code>> = LazyLock::new(|| computations(false));
+
+fn computations(for_integers: bool) -> Vec<Code> {
     use CpuidFeature::*;
-    let is_integer = |code: &Code| {
-        let other = [FPU, FPU287, FPU387, MMX, SSE, SSE2, SSE3, SSSE3, SSE4_1, SSE4_2, AVX, AVX2, F16C, FMA];
-        !code.cpuid_features().iter().any(|feature| other.contains(feature))
-    };
-    forms::comparable_forms().into_iter().filter(|&code| is_computation(code)).partition(is_integer)
-});
+    let other = [FPU, FPU287, FPU387, MMX, SSE, SSE2, SSE3, SSSE3, SSE4_1, SSE4_2, AVX, AVX2, F16C, FMA];
+    let is_integer = |code: Code| !code.cpuid_features().iter().any(|feature| other.contains(feature));
+    let forms = forms::comparable_forms().into_iter();
+    forms.filter(|&code| is_computation(code) && is_integer(code) == for_integers).collect()
+}
 
 #[rustfmt::skip]
 fn is_computation(code: Code) -> bool {
@@ -179,7 +180,8 @@ impl Writer<'_> {
                     self.computation(form);
                 }
                 _ => {
-                    let forms = if self.rng.u8(..100) < self.vector_share { &FORMS.1 } else { &FORMS.0 };
+                    let forms =
+                        if self.rng.u8(..100) < self.vector_share { &OTHER_FORMS } else { &INTEGER_FORMS };
                     let form = pick(self.rng, forms);
                     self.computation(form);
                 }

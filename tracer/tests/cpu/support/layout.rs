@@ -5,7 +5,7 @@ pub(crate) const MEMORY: u64 = 6 << 20;
 
 // Physical addresses.
 pub(crate) const USER_FRAMES: u64 = 0x4_0000;
-pub(crate) const PAGE_TABLES: u64 = 0x8_0000;
+pub(crate) const PAGE_TABLES: u64 = 0x5_0000;
 /// From here on, frames are the tests' own.
 pub(crate) const FRAMES: u64 = 0x10_0000;
 

@@ -28,8 +28,8 @@ use std::time::Duration;
 pub(crate) use boot::INTERRUPT_GATE;
 use layout::*;
 use tracer::{
-    Budget, CodeLabel, CpuModel, Gpr, InstructionCount, Machine, MachineConfig, PhysicalAddress, Ring, Stop,
-    VirtualAddress,
+    Budget, CodeLabel, CpuModel, Gpr, HostMmu, InstructionCount, Machine, MachineConfig, PhysicalAddress,
+    Ring, Stop, VirtualAddress,
 };
 
 pub(crate) type Assembler = dynasmrt::VecAssembler<dynasmrt::x64::X64Relocation>;
@@ -52,14 +52,17 @@ pub(crate) const GPRS: [Gpr; 16] = {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Way {
     Stepped,
+    /// With the software TLB.
     Translated,
+    /// With ring 3 in the host's MMU.
+    Windowed,
     /// With caches flushed at random moments.
     Flushed,
     /// With a code cache that keeps running out, and a pause every few hundred instructions.
     Cramped,
 }
 
-pub(crate) const WAYS: [Way; 4] = [Way::Stepped, Way::Translated, Way::Flushed, Way::Cramped];
+pub(crate) const WAYS: [Way; 5] = [Way::Stepped, Way::Translated, Way::Windowed, Way::Flushed, Way::Cramped];
 
 /// Runs a test on a new guest in each way. What it returns must be the same each time.
 pub(crate) fn each_way<T: PartialEq + std::fmt::Debug>(test: impl Fn(&mut Guest) -> T) {
@@ -102,6 +105,11 @@ impl Guest {
     pub(crate) fn with(way: Way, model: CpuModel, flush_seed: u64) -> Self {
         let mut config = MachineConfig::new(MEMORY, model);
         config.flush_seed = (way == Way::Flushed).then_some(flush_seed);
+        config.host_mmu = match way {
+            Way::Stepped | Way::Translated => HostMmu::Never,
+            Way::Windowed => HostMmu::Always,
+            Way::Flushed | Way::Cramped => HostMmu::Auto,
+        };
         config.code_cache = if way == Way::Cramped { 0 } else { 32 << 20 };
         // Only some thirty machines fit below 2 GiB at once, and a large host runs more tests than that.
         let retry = || Machine::new(&config).inspect_err(|_| sleep(Duration::from_millis(100))).ok();
