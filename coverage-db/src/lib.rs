@@ -28,4 +28,4 @@ pub use model::{
 };
 pub use run::{Record, Run};
 pub use sum::Counts;
-pub use writer::{RunWriter, TableWriter};
+pub use writer::{Encoded, RunWriter, TableWriter};

@@ -199,11 +199,50 @@ struct OpenRecord {
     pieces: Vec<u8>,
 }
 
+impl OpenRecord {
+    fn put(&mut self, shape: u32, counts: Option<&[u8]>, total: u64) {
+        put_piece(&mut self.pieces, self.last_shape, shape, counts);
+        self.last_shape = shape;
+        self.instructions += total;
+    }
+}
+
+/// Encoded instructions, which any table of the same run can [`repeat`](TableWriter::repeat).
+#[derive(Default)]
+pub struct Encoded(Vec<EncodedPiece>);
+
+struct EncodedPiece {
+    record: (ModuleId, Ring),
+    shape: u32,
+    /// `None` if they are the shape's usual ones.
+    counts: Option<Box<[u8]>>,
+    total: u64,
+}
+
+impl Encoded {
+    /// About how much memory it takes.
+    pub fn size(&self) -> usize {
+        let counts = self.0.iter().filter_map(|piece| piece.counts.as_ref());
+        self.0.capacity() * size_of::<EncodedPiece>() + counts.map(|counts| counts.len()).sum::<usize>()
+    }
+}
+
 impl TableWriter<'_> {
     /// Adds instructions of one module. Any order is right, and an instruction that is added twice adds
     /// up. It is fastest and smallest with one call a page, sorted by address, from an iterator that
     /// makes each row as it goes.
     pub fn add(&mut self, module: ModuleId, ring: Ring, instructions: impl IntoIterator<Item = Instruction>) {
+        self.add_and_note(module, ring, instructions, &mut Encoded::default());
+    }
+
+    /// Like [`add`](Self::add), and appends what it encoded to `encoded`.
+    pub fn add_and_note(
+        &mut self,
+        module: ModuleId,
+        ring: Ring,
+        instructions: impl IntoIterator<Item = Instruction>,
+        encoded: &mut Encoded,
+    ) {
         let RunWriter { encoder, known, shapes, .. } = &mut *self.run;
         let mut rest = instructions.into_iter();
         let mut next = rest.next();
@@ -211,15 +250,25 @@ impl TableWriter<'_> {
             let total;
             (total, next) = encoder.encode(module, first, &mut rest);
             let (shape, has_usual_counts) = known.find_or_define(encoder, shapes);
-            let record = self.records.entry((module, ring)).or_default();
-            put_piece(
-                &mut record.pieces,
-                record.last_shape,
+            let counts = (!has_usual_counts).then_some(&encoder.counts[..]);
+            self.records.entry((module, ring)).or_default().put(shape, counts, total);
+            encoded.0.push(EncodedPiece {
+                record: (module, ring),
                 shape,
-                (!has_usual_counts).then_some(&encoder.counts),
+                counts: counts.map(Box::from),
+                total,
+            });
+        }
+    }
+
+    /// Adds the same instructions and counts again, at next to no cost.
+    pub fn repeat(&mut self, encoded: &Encoded) {
+        for piece in &encoded.0 {
+            self.records.entry(piece.record).or_default().put(
+                piece.shape,
+                piece.counts.as_deref(),
+                piece.total,
             );
-            record.last_shape = shape;
-            record.instructions += total;
         }
     }
 }

@@ -21,7 +21,7 @@ mod stop;
 mod translate;
 
 pub use address::{PAGE_SIZE, PhysicalAddress, VirtualAddress};
-pub use counts::{CodeLabel, Harvest, InstructionBytes, InstructionCount, TableId};
+pub use counts::{CodeLabel, CountedPage, Harvest, InstructionBytes, InstructionCount, TableId};
 pub use cpu::{CpuModel, Gpr, Ring};
 pub use machine::state::MachineState;
 pub use machine::{Budget, LongModeEntry, Machine, MachineConfig, SetupError};

@@ -12,6 +12,7 @@ mod kernel_modules;
 mod kernel_text;
 mod label;
 mod programs;
+mod recent_pages;
 mod recorder;
 mod rows;
 mod spaces;

@@ -5,13 +5,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use coverage_db::{ExecutedBytes, Instruction, ModuleId, Ring, TableWriter};
+use coverage_db::{Encoded, ExecutedBytes, Instruction, ModuleId, Ring, TableWriter};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use symbols::{ElfLayout, FileBytes};
 use tracer::{CodeLabel, Harvest, InstructionCount};
 
 use super::label::{Place, SourceId};
+use super::recent_pages::RecentPages;
 
 pub(super) const ANON: ModuleId = ModuleId(0);
 pub(super) const KERNEL_ANON: ModuleId = ModuleId(1);
@@ -103,31 +104,62 @@ impl Code {
         self.kernel_layout.bytes_at(&self.kernel, address).unwrap_or_default()
     }
 
-    pub(super) fn write(&self, table: &mut TableWriter, counts: &Harvest, mut faults: FetchFaults) {
-        counts.for_each_page(|label, rows| {
-            let mut with_faults = Vec::new();
-            let mut merge = |&(_, offset): &(CodeLabel, u16), count: &mut u64| {
-                let Ok(found) = rows.binary_search_by_key(&offset, |row| row.offset) else { return false };
-                if with_faults.is_empty() {
-                    with_faults.extend_from_slice(rows);
-                }
-                with_faults[found].faults += *count;
-                true
-            };
-            faults.extract_if((label, 0)..=(label, u16::MAX), &mut merge).for_each(drop);
-            let mut rest = if with_faults.is_empty() { rows } else { &with_faults };
-            while let Some(first) = rest.first() {
-                let target = self.target(Place::of(label), first.offset);
-                let stretch;
-                (stretch, rest) =
-                    rest.split_at(rest.partition_point(|row| u64::from(row.offset) < target.end));
-                table.add(target.module, target.ring, stretch.iter().map(|row| target.row(row)));
+    pub(super) fn write(
+        &self,
+        table: &mut TableWriter,
+        counts: &Harvest,
+        mut faults: FetchFaults,
+        recent: &mut RecentPages,
+    ) {
+        let (mut signature, mut page_faults) = (Vec::new(), Vec::new());
+        counts.for_each_page(|page| {
+            let label = page.label();
+            page_faults.clear();
+            page_faults.extend(faults.extract_if((label, 0)..=(label, u16::MAX), |_, _| true));
+            signature.clear();
+            page.append_signature(&mut signature);
+            signature.extend(page_faults.iter().flat_map(|&((_, offset), count)| [offset.into(), count]));
+            if !recent.find(&signature, |encoded| table.repeat(encoded)) {
+                recent.insert(signature[..].into(), self.write_page(table, label, page.rows(), &page_faults));
             }
         });
         for ((label, offset), count) in faults {
             let target = self.target(Place::of(label), offset);
             table.add(target.module, target.ring, [target.faults(offset, count)]);
         }
+    }
+
+    fn write_page(
+        &self,
+        table: &mut TableWriter,
+        label: CodeLabel,
+        rows: &mut [InstructionCount],
+        faults: &[((CodeLabel, u16), u64)],
+    ) -> Encoded {
+        let (page, mut encoded) = (Place::of(label), Encoded::default());
+        for &((_, offset), count) in faults {
+            match rows.binary_search_by_key(&offset, |row| row.offset) {
+                Ok(found) => rows[found].faults += count,
+                Err(_) => {
+                    let target = self.target(page, offset);
+                    table.add_and_note(
+                        target.module,
+                        target.ring,
+                        [target.faults(offset, count)],
+                        &mut encoded,
+                    );
+                }
+            }
+        }
+        let mut rest = &*rows;
+        while let Some(first) = rest.first() {
+            let target = self.target(page, first.offset);
+            let stretch;
+            (stretch, rest) = rest.split_at(rest.partition_point(|row| u64::from(row.offset) < target.end));
+            let rows = stretch.iter().map(|row| target.row(row));
+            table.add_and_note(target.module, target.ring, rows, &mut encoded);
+        }
+        encoded
     }
 
     /// The stretch always includes `offset`.

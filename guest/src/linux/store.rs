@@ -14,6 +14,7 @@ use symbols::{ElfLayout, FileBytes};
 use tracer::Harvest;
 
 use super::label::SourceId;
+use super::recent_pages::RecentPages;
 use super::rows::{Code, FetchFaults, FileCode, ModuleCode, PlacedSection};
 use super::structures::Vdso;
 
@@ -23,6 +24,7 @@ pub(super) struct Store {
     modules: Vec<Description>,
     by_content: FxHashMap<(ModuleKind, ContentHash), (ModuleId, Option<FileBytes>)>,
     code: Code,
+    recent: RecentPages,
 }
 
 /// A [`Module`] in a form that any serde format can hold.
@@ -60,7 +62,8 @@ impl Store {
             Description::new(ModuleKind::KernelAnon, "[kernel-anon]", None),
             Description::new(ModuleKind::Kernel, "[kernel]", Some(&layout)),
         ];
-        Self { writer, modules, by_content: FxHashMap::default(), code: Code::new(kernel, layout) }
+        let (by_content, recent) = Default::default();
+        Self { writer, modules, by_content, code: Code::new(kernel, layout), recent }
     }
 
     pub(super) fn put_phase(&mut self, id: PhaseId, name: &str) {
@@ -77,7 +80,7 @@ impl Store {
         counts: &Harvest,
         faults: FetchFaults,
     ) -> Result<(), Error> {
-        self.writer.write_table(key, |table| self.code.write(table, counts, faults))
+        self.writer.write_table(key, |table| self.code.write(table, counts, faults, &mut self.recent))
     }
 
     /// `content` is `None` if the file could not be read whole, and `layout` if it is no ELF file.

@@ -79,6 +79,23 @@ fn short_processes_that_reuse_page_tables_stay_apart() {
 }
 
 #[test]
+fn processes_that_differ_in_one_count_are_not_taken_for_equal() {
+    let project = Project::new();
+    let family = project.compile("counting/family.c", &["-pthread"]);
+    let work = address_in(&project.host(&["nm", &family]), "work");
+    let rounds = [3, 3, 4, 3, 100_000, 100_000, 100_000, 100_001, 100_000];
+    project.sh(&[], &(rounds.map(|rounds| format!("{family} {rounds}; ")).concat() + "true")).success();
+    let spaces = project.rows(&["ps", "--process", "family"]);
+    let calls = spaces.iter().map(|space| {
+        count_at(
+            &instructions(&project, &["--module", &family, "--process", &space["pid"].to_string()]),
+            work,
+        )
+    });
+    assert_eq!(calls.collect::<Vec<_>>(), rounds);
+}
+
+#[test]
 fn kernel_threads_and_the_idle_task_have_their_own_rows() {
     let project = Project::new();
     project.run(&[], &["sleep", "2"]).success();

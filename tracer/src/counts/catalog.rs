@@ -3,7 +3,7 @@
 use std::io;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use super::{CodeLabel, Executed};
 use crate::mapping::Mapping;
@@ -68,12 +68,15 @@ impl<T: Copy> Log<T> {
 }
 
 pub(crate) struct Catalog {
+    /// Tells it from every other catalog of this process.
+    pub(super) serial: u64,
     steps: Log<PathStep>,
     hot: Log<Prefix>,
     cold: Log<Prefix>,
 }
 
 impl Catalog {
+    #[inline]
     pub(crate) fn prefix(&self, Counter(number): Counter) -> Prefix {
         match (number as usize).checked_sub(HOT_COUNTERS) {
             Some(cold) => self.cold.items()[cold],
@@ -83,6 +86,11 @@ impl Catalog {
 
     pub(crate) fn step(&self, index: u32) -> PathStep {
         self.steps.items()[index as usize]
+    }
+
+    /// The path that starts at `index`, and whatever follows it.
+    pub(super) fn path(&self, index: u32) -> &[PathStep] {
+        &self.steps.items()[index as usize..]
     }
 
     /// Each instruction, and whether it jumped.
@@ -106,8 +114,10 @@ pub(crate) struct CatalogWriter(Arc<Catalog>);
 
 impl CatalogWriter {
     pub(crate) fn new() -> io::Result<Self> {
+        static CREATED: AtomicU64 = AtomicU64::new(0);
+        let serial = CREATED.fetch_add(1, Ordering::Relaxed);
         let (steps, hot) = (Log::new(PATH_STEPS)?, Log::new(HOT_COUNTERS)?);
-        Ok(Self(Arc::new(Catalog { steps, hot, cold: Log::new(COUNTERS - HOT_COUNTERS)? })))
+        Ok(Self(Arc::new(Catalog { serial, steps, hot, cold: Log::new(COUNTERS - HOT_COUNTERS)? })))
     }
 
     pub(crate) fn catalog(&self) -> &Arc<Catalog> {

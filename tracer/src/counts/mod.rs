@@ -9,7 +9,7 @@ pub(crate) mod catalog;
 mod harvest;
 pub(crate) mod tables;
 
-pub use harvest::Harvest;
+pub use harvest::{CountedPage, Harvest};
 
 /// A set of counts. Every instruction counts in the one table that is selected when it runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -34,6 +34,7 @@ impl InstructionBytes {
         Self { bytes, len: code.len() as u8 }
     }
 
+    #[inline]
     pub fn as_slice(&self) -> &[u8] {
         &self.bytes[..usize::from(self.len)]
     }
@@ -74,6 +75,7 @@ impl Tally {
         Self { count, taken: if taken { count } else { 0 }, faults: 0 }
     }
 
+    #[inline]
     fn add(&mut self, other: Self) {
         self.count += other.count;
         self.taken += other.taken;

@@ -267,7 +267,8 @@ impl Guest {
 
 pub(crate) fn rows(harvest: &tracer::Harvest) -> Vec<(u64, InstructionCount)> {
     let mut rows = Vec::new();
-    harvest.for_each_page(|label, counts| {
+    harvest.for_each_page(|page| {
+        let (label, counts) = (page.label(), &*page.rows());
         rows.extend(counts.iter().map(|count| (label.0 + u64::from(count.offset), *count)));
     });
     rows
