@@ -51,20 +51,20 @@ fn stray(rng: &mut Rng) -> u64 {
     }
 }
 
-/// Accesses through two registers, between random instructions that change them or only seem to.
-fn snippet(rng: &mut Rng, base: u8, index: u8) -> Vec<u8> {
+/// Accesses through two registers, between instructions of one form that change them or only seem to.
+fn snippet(rng: &mut Rng, form: Code, base: u8, index: u8) -> Vec<u8> {
     let [base, index] = [base, index].map(|number| Register::RAX + u32::from(number));
     let mut encoder = Encoder::new(64);
     for _ in 0..rng.u8(1..4) {
-        for _ in 0..rng.u8(..3) {
-            let changed = pick(rng, &[base, index, index]);
+        for _ in 0..pick(rng, &[0, 1, 1, 1, 2]) {
+            let (changed, named) = (pick(rng, &[base, index, index]), pick(rng, &[1, 1, 2]));
             let names_it = |instruction: &Instruction| {
                 instruction.op_kinds().all(|kind| kind != OpKind::Memory)
-                    && (0..2).any(|operand| instruction.op_register(operand).full_register() == changed)
+                    && (0..named).any(|operand| instruction.op_register(operand).full_register() == changed)
             };
             let narrows = Instruction::with2(Code::And_rm32_imm8, changed.full_register32(), 7).unwrap();
-            let form = pick(rng, &INTEGER_FORMS);
-            let mut candidates = (0..60).map(|_| Decoder::new(64, &forms::encode(rng, form), 0).decode());
+
+            let mut candidates = (0..200).map(|_| Decoder::new(64, &forms::encode(rng, form), 0).decode());
             let instruction = candidates.find(names_it).filter(|_| !one_in(rng, 5)).unwrap_or(narrows);
             encoder.encode(&instruction, 0).unwrap();
         }
@@ -104,10 +104,14 @@ fn no_combination_of_registers_leaves_a_window() {
     }
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
     assert!(maps.contains("guest RAM"), "this host gives the machine no windows");
-    for seed in seeds(1000) {
+    let has_register_form = |form: &Code| {
+        form.op_code().op_kinds().iter().take(1).any(|kind| format!("{kind:?}").starts_with('r'))
+    };
+    let forms: Vec<_> = INTEGER_FORMS.iter().copied().filter(has_register_form).collect();
+    for (seed, &form) in seeds(5 * forms.len() as u64).zip(forms.iter().cycle()) {
         let rng = &mut Rng::with_seed(seed);
         let (base, index) = (pick(rng, &[4, 4, 5, 3, 9, 0]), pick(rng, &[1, 2, 6, 10, 15]));
-        let code = snippet(rng, base, index);
+        let code = snippet(rng, form, base, index);
         let mut tame = [0; 16];
         tame[usize::from(base)] = MIDDLE;
         for guest in [&mut stepped, &mut windowed] {
