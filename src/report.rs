@@ -118,8 +118,11 @@ impl Options {
                 (resources.notify)(Notice::Step("Writing the lcov file"));
                 write_lcov(&report, selection.name().unwrap_or_default(), path, resources)?;
             }
-            (resources.notify)(Notice::Step("Writing the HTML report"));
-            let page = self.html.as_ref().map(|folder| reports::html::write(&report, folder)).transpose()?;
+            let write_html = |folder| {
+                (resources.notify)(Notice::Step("Writing the HTML report"));
+                reports::html::write(&report, folder)
+            };
+            let page = self.html.as_deref().map(write_html).transpose()?;
             Ok((report.totals().lines, page))
         })?;
         if !progress.is_quiet() {
