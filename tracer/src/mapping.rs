@@ -7,6 +7,8 @@ use std::os::fd::AsRawFd;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
+use crate::address::PAGE_SIZE;
+
 const HUGE_PAGE: usize = 2 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,10 +47,21 @@ impl Mapping {
         Self::new(len, libc::PROT_NONE, 0)
     }
 
+    /// The same, at exactly that address.
+    pub(crate) fn reserve_at(address: u64, len: usize) -> io::Result<Self> {
+        let mapping = Self::near(address, len, libc::PROT_NONE, 0)?;
+        if mapping.address() == address { Ok(mapping) } else { Err(io::ErrorKind::AddrInUse.into()) }
+    }
+
     fn new(len: usize, protection: i32, flags: i32) -> io::Result<Self> {
+        Self::near(0, len, protection, flags)
+    }
+
+    fn near(hint: u64, len: usize, protection: i32, flags: i32) -> io::Result<Self> {
         let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         // SAFETY: a new anonymous mapping at an address of the kernel's choice aliases nothing.
-        let start = unsafe { libc::mmap(ptr::null_mut(), len, protection, flags, -1, 0) };
+        let start =
+            unsafe { libc::mmap(ptr::without_provenance_mut(hint as usize), len, protection, flags, -1, 0) };
         match NonNull::new(start.cast()) {
             Some(pointer) if start != libc::MAP_FAILED => Ok(Self { start: pointer, len }),
             _ => Err(io::Error::last_os_error()),
@@ -173,5 +186,39 @@ impl<T> DerefMut for Region<T> {
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: as for `deref`, and `self` is borrowed exclusively.
         unsafe { self.pointer.as_mut() }
+    }
+}
+
+/// Reserved pages that can be made readable one by one. They only ever hold zeros.
+pub(crate) struct Guard {
+    mapping: Arc<Mapping>,
+    /// Where page 0 would be, and which pages there are.
+    offset: usize,
+    pages: Range<usize>,
+}
+
+impl Guard {
+    /// # Safety
+    ///
+    /// Nothing else may use those pages of the mapping.
+    pub(crate) unsafe fn at(mapping: &Arc<Mapping>, offset: usize, pages: Range<usize>) -> Self {
+        assert!(offset + pages.end * PAGE_SIZE as usize <= mapping.len);
+        Self { mapping: Arc::clone(mapping), offset, pages }
+    }
+
+    fn protect(&mut self, pages: Range<usize>, protection: i32) -> io::Result<()> {
+        assert!(self.pages.start <= pages.start && pages.end <= self.pages.end);
+        let start = self.mapping.start().wrapping_add(self.offset + pages.start * PAGE_SIZE as usize);
+        // SAFETY: the pages are this guard's alone, and Rust never reads them.
+        let result = unsafe { libc::mprotect(start.cast(), pages.len() * PAGE_SIZE as usize, protection) };
+        if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    }
+
+    pub(crate) fn open(&mut self, page: usize) -> io::Result<()> {
+        self.protect(page..page + 1, libc::PROT_READ)
+    }
+
+    pub(crate) fn close(&mut self) {
+        self.protect(self.pages.clone(), libc::PROT_NONE).expect("joining mappings needs no memory");
     }
 }

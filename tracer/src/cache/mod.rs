@@ -26,7 +26,7 @@ use crate::ram::Frame;
 use crate::runtime::layout::{Heat, JumpArrays, SLOTS, UNITS};
 use crate::translate::arena::CodeOffset;
 use crate::translate::sites::{ExitId, Sites, UnitId};
-use crate::translate::{MAX_UNIT, Origin, Translator};
+use crate::translate::{Addressing, MAX_UNIT, Origin, Translator};
 
 /// More counters or slots than one unit ever needs.
 const UNIT_RESERVE: usize = 8 * MAX_UNIT;
@@ -41,7 +41,8 @@ pub(crate) struct CodeMapping {
     pub(crate) frame: Frame,
     /// Set for the one instruction that goes on in the next page, which is a page of its own.
     pub(crate) next_frame: Option<Frame>,
-    /// Set if the view uses the host's MMU.
+    pub(crate) addressing: Addressing,
+    /// Set if that is windowed.
     pub(crate) window_addend: Option<u64>,
 }
 
@@ -58,7 +59,7 @@ struct Page {
     next_frame: Option<Frame>,
     ring: Ring,
     origin: Origin,
-    is_windowed: bool,
+    addressing: Addressing,
     label: CodeLabel,
     /// The cold units, by offset and by whether they are plain.
     units: FxHashMap<(u16, bool), UnitId>,
@@ -225,7 +226,7 @@ impl CodeCache {
         let ring = if view == ViewId::KERNEL { Ring::Kernel } else { Ring::User };
         let matches = |page: &Page| {
             (page.frame, page.next_frame, page.ring) == (mapping.frame, mapping.next_frame, ring)
-                && page.is_windowed == mapping.window_addend.is_some()
+                && page.addressing == mapping.addressing
                 && (ring == Ring::User || page.origin == Origin::Fixed(mapping.page))
         };
         let known =
@@ -245,13 +246,12 @@ impl CodeCache {
     }
 
     fn new_page(&mut self, ring: Ring, mapping: CodeMapping) -> PageId {
-        let CodeMapping { page, frame, next_frame, window_addend } = mapping;
+        let CodeMapping { page, frame, next_frame, addressing, .. } = mapping;
         let origin = match ring {
             Ring::Kernel => Origin::Fixed(page),
             Ring::User => Origin::Slot(self.translator.sites.new_slot()),
         };
-        let is_windowed = window_addend.is_some();
-        if is_windowed {
+        if addressing.is_windowed() {
             self.translator.sites.new_slot();
         }
         let (id, label) = (PageId(self.pages.len() as u32), self.label(frame).unwrap_or_default());
@@ -260,7 +260,7 @@ impl CodeCache {
             next_frame,
             ring,
             origin,
-            is_windowed,
+            addressing,
             label,
             units: FxHashMap::default(),
             views: 0,

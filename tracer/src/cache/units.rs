@@ -6,7 +6,7 @@ use crate::mmu::ViewId;
 use crate::ram::Ram;
 use crate::translate::class::{Class, Decoded, Mode};
 use crate::translate::sites::UnitId;
-use crate::translate::{Origin, Request, Tier};
+use crate::translate::{Addressing, Origin, Request, Tier};
 
 impl CodeCache {
     /// `None` if the instruction there goes on in the next page. There must be room.
@@ -41,7 +41,7 @@ impl CodeCache {
         follows_call: bool,
     ) -> (UnitId, u32) {
         let (id, offset) = (UnitId(self.units.len() as u32), path[0].offset());
-        let &super::Page { frame, next_frame, ring, origin, is_windowed, label, .. } =
+        let &super::Page { frame, next_frame, ring, origin, addressing, label, .. } =
             &self.pages[page.0 as usize];
         // A plain unit is entered only from the middle of an attempt.
         let (straddles, is_stop) = (next_frame.is_some(), !plain && self.is_stop(frame, offset));
@@ -52,7 +52,7 @@ impl CodeCache {
             ring,
             origin,
             label,
-            is_windowed,
+            addressing,
             plain,
             straddles,
             is_stop,
@@ -112,7 +112,7 @@ impl CodeCache {
                 ring: mode.ring,
                 origin: Origin::Ip,
                 label: CodeLabel::default(),
-                is_windowed: false,
+                addressing: Addressing::Tlb,
                 plain: true,
                 straddles: false,
                 is_stop: false,

@@ -121,7 +121,10 @@ impl Machine {
             self.watch_code(frame);
         }
         let next_frame = next.map(|(_, frame)| frame);
-        let window_addend = self.mmu.window_addend(view, page.0);
-        Ok(Some(self.cache.map_page(view, CodeMapping { page: page.0, frame, next_frame, window_addend })))
+        let (addressing, window_addend) = (self.mmu.addressing(view), self.mmu.window_addend(view, page.0));
+        Ok(Some(
+            self.cache
+                .map_page(view, CodeMapping { page: page.0, frame, next_frame, addressing, window_addend }),
+        ))
     }
 }

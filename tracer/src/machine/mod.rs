@@ -76,7 +76,7 @@ impl Machine {
         let translator = Translator::new(arena, catalog, shared.places, thunks);
         let mut cache = CodeCache::new(translator, shared.heat, shared.jumps, shared.slots);
         cache.new_hot_code = config.perf_map.then(Vec::new);
-        let mmu = Mmu::new(&ram, shared.tlbs, shared.region_addends, config.host_mmu);
+        let mmu = Mmu::new(&ram, shared.tlbs, shared.window_tables, config.host_mmu);
         let core = Core::new(shared.registers, ram, Devices::new(&config.devices), config.model, config.seed);
         Ok(Self {
             gates: Gates::of(&core.system),

@@ -56,13 +56,13 @@ impl Machine {
         let passes_stop = self.has_reported_stop() && !self.pending_link.is_some_and(|link| link.plain);
         let Some(entry) = self.find_entry(view)? else { return self.step() };
         if view != ViewId::KERNEL {
+            self.runtime.context.stack_addend =
+                self.mmu.window_addend(view, self.core.registers[Gpr::Rsp]).unwrap_or(0);
+            // The stack or the code may not fit the windows, or may just have been found to be code.
             if self.mmu.has_stale_windows(view) {
-                // Finding the code has taken away the right to write to it.
                 return Ok(());
             }
             self.cache.switch_to(view);
-            self.runtime.context.stack_addend =
-                self.mmu.window_addend(view, self.core.registers[Gpr::Rsp]).unwrap_or(0);
         }
         self.runtime.context.passes_stop = if passes_stop { u64::MAX } else { 0 };
         let start = self.core.instructions;

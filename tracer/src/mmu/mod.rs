@@ -7,6 +7,7 @@
 //! A *view* is one TLB and the root that it was filled from. Ring 0 has one view, which follows CR3
 //! and keeps whatever the old and the new root share. Ring 3 has one for each resident counter table.
 
+mod placement;
 mod tiers;
 mod tlb;
 pub(crate) mod walk;
@@ -16,6 +17,7 @@ use std::ops::{Range, RangeInclusive};
 
 use rustc_hash::FxHashMap;
 
+use self::placement::Placement;
 use self::tiers::Account;
 pub use self::tiers::HostMmu;
 pub(crate) use self::tiers::Paging;
@@ -24,7 +26,7 @@ pub(crate) use self::tlb::tlb_index;
 use self::walk::{PRESENT, Walk, entry_index, entry_shift, read_entry, table_at};
 use self::window::Windows;
 use crate::address::VirtualAddress;
-use crate::mapping::Region;
+use crate::mapping::{Guard, Region};
 use crate::ram::{Frame, Ram, Watch};
 use crate::runtime::layout::{RegionAddends, TlbArrays};
 
@@ -85,11 +87,11 @@ impl Mmu {
     pub(crate) fn new(
         ram: &Ram,
         tlbs: Vec<Region<TlbArrays>>,
-        addends: Vec<Region<RegionAddends>>,
+        window_tables: Vec<(Region<RegionAddends>, Guard)>,
         host_mmu: HostMmu,
     ) -> Self {
-        let mut windows =
-            std::iter::once(None).chain(addends.into_iter().map(|addends| Some(Windows::new(addends))));
+        let mut windows = std::iter::once(None)
+            .chain(window_tables.into_iter().map(|tables| Some(Windows::new(Placement::new(tables)))));
         let view = |arrays| View {
             tlb: Tlb::new(arrays),
             root: None,

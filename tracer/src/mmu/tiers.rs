@@ -13,6 +13,7 @@ use crate::address::{PAGE_SIZE, VirtualAddress};
 use crate::cpu::Ring;
 use crate::mapping::Rights;
 use crate::ram::{Frame, Ram};
+use crate::translate::Addressing;
 
 // Costs, in instructions that must run in windows to make up for them.
 const COST_OF_OPENING: u64 = 12_000_000;
@@ -74,19 +75,27 @@ pub(crate) struct Paging {
 }
 
 impl Mmu {
-    pub(crate) fn is_windowed(&self, view: ViewId) -> bool {
-        self.views[view.index()].windows.as_ref().is_some_and(|windows| windows.is_open())
+    pub(crate) fn addressing(&self, view: ViewId) -> Addressing {
+        self.views[view.index()]
+            .windows
+            .as_ref()
+            .map_or(Addressing::Tlb, |windows| windows.placement.addressing())
+    }
+
+    fn is_windowed(&self, view: ViewId) -> bool {
+        self.addressing(view).is_windowed()
     }
 
     /// What windowed code adds to that address.
     pub(crate) fn window_addend(&mut self, view: ViewId, address: u64) -> Option<u64> {
         let windows = self.views[view.index()].windows.as_mut().filter(|windows| windows.is_open());
-        windows.map(|windows| windows.addend(address))
+        windows.map(|windows| windows.placement.addend(address))
     }
 
-    /// Whether running code could still reach a page that its view has lost.
+    /// Whether the view's windows need [`Self::choose_tier`] before its code may run on.
     pub(crate) fn has_stale_windows(&self, view: ViewId) -> bool {
-        self.views[view.index()].windows.as_ref().is_some_and(|windows| windows.has_removals())
+        let windows = self.views[view.index()].windows.as_ref();
+        windows.is_some_and(|windows| windows.has_removals() || windows.placement.is_too_flat)
     }
 
     pub(crate) fn credit(&mut self, view: ViewId, instructions: u64) {
@@ -111,6 +120,9 @@ impl Mmu {
             }
             return;
         }
+        if windows.placement.is_too_flat {
+            return self.scatter_windows(view);
+        }
         let calls = room.map_or(Ok(0), |room| windows.apply_removals(room));
         let cost = calls.as_ref().map_or(0, |&calls| calls as u64 * COST_OF_UNMAPPING);
         account.credit = account.credit.min(MAX_CREDIT).saturating_sub(cost);
@@ -126,13 +138,18 @@ impl Mmu {
             return;
         }
         let state = &mut self.views[view.index()];
-        match state.windows.as_mut().filter(|windows| !windows.is_open()).map(|windows| windows.open()) {
-            Some(Ok(())) => {
-                state.account.credit = FIRST_CREDIT;
-                self.unmapped.extend(HALVES.map(|half| (view, half)));
-            }
-            Some(Err(_)) => self.give_up_windows(view),
-            None => {}
+        if let Some(windows) = state.windows.as_mut().filter(|windows| !windows.is_open()) {
+            windows.placement.open_flat();
+            state.account.credit = FIRST_CREDIT;
+            self.unmapped.extend(HALVES.map(|half| (view, half)));
+        }
+    }
+
+    fn scatter_windows(&mut self, view: ViewId) {
+        self.close_windows(view);
+        let windows = self.views[view.index()].windows.as_mut();
+        if windows.is_some_and(|windows| windows.placement.open_scattered().is_err()) {
+            self.give_up_windows(view);
         }
     }
 

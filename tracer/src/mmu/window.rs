@@ -1,59 +1,16 @@
-//! An address space in the host's MMU.
+//! An address space in the host's MMU: which of its pages are mapped, and with what rights.
 //!
-//! Each 4 GiB region that the guest uses gets a *window*: reserved host addresses at a fixed distance
-//! from the guest's, in which RAM is mapped on demand. Code finds the distance in a table, by the top
-//! bits of a register, and accesses memory with no check at all. What is not mapped traps.
-//!
-//! The displacement, a 32-bit index and the stack pointer's drift are added after the lookup. So a
-//! window reaches far beyond its region on both sides, and even its outermost mappings are further
-//! from its ends than any of those can carry an access. A region without a window leads into the
-//! *void*, which is as large and never has anything mapped.
+//! As in a TLB, a page is there only while an access would change nothing in the page tables.
 
 use std::io;
 use std::ops::{Range, RangeInclusive};
 
 use rustc_hash::FxHashMap;
 
+use super::placement::Placement;
 use crate::address::PAGE_SIZE;
-use crate::mapping::{Mapping, Region, Rights};
+use crate::mapping::Rights;
 use crate::ram::{Frame, Ram};
-use crate::runtime::layout::RegionAddends;
-
-const GIB: u64 = 1 << 30;
-const REGION_BITS: u32 = 32;
-/// The regions in the lower half of the address space. No other has a window.
-const LOWER_REGIONS: u64 = 1 << 15;
-const WINDOW_BYTES: u64 = 128 * GIB;
-/// Where in a window its region starts.
-const REGION_OFFSET: u64 = 48 * GIB;
-/// The part of a window in which pages may be mapped.
-const MAPPABLE: Range<u64> = REGION_OFFSET - 20 * GIB..REGION_OFFSET + 40 * GIB;
-const MAX_WINDOWS: usize = 16;
-
-struct Window {
-    region: u64,
-    memory: Mapping,
-}
-
-impl Window {
-    fn new(region: u64) -> io::Result<Self> {
-        Ok(Self { region, memory: Mapping::reserve(WINDOW_BYTES as usize)? })
-    }
-
-    /// For this window standing for `region`.
-    fn addend(&self, region: u64) -> u64 {
-        (self.memory.address() + REGION_OFFSET).wrapping_sub(region << REGION_BITS)
-    }
-
-    /// The part of these guest addresses that can be mapped here, as offsets.
-    fn place(&self, addresses: &Range<u64>) -> Range<usize> {
-        let offset = |address: u64| {
-            let offset = (address + REGION_OFFSET).saturating_sub(self.region << REGION_BITS);
-            offset.clamp(MAPPABLE.start, MAPPABLE.end) as usize
-        };
-        offset(addresses.start)..offset(addresses.end)
-    }
-}
 
 /// Pages that follow each other in both address spaces.
 pub(super) struct Run {
@@ -63,9 +20,7 @@ pub(super) struct Run {
 }
 
 pub(super) struct Windows {
-    addends: Region<RegionAddends>,
-    /// The void, and then the windows. Empty while the view does not use the host's MMU.
-    windows: Vec<Window>,
+    pub(super) placement: Placement,
     pages: FxHashMap<u64, (Frame, Rights)>,
     /// Removed from `pages`, but not yet from the host. A process that exits never needs that.
     stale: Vec<Range<u64>>,
@@ -74,41 +29,20 @@ pub(super) struct Windows {
 }
 
 impl Windows {
-    pub(super) fn new(addends: Region<RegionAddends>) -> Self {
-        Self { addends, windows: Vec::new(), pages: FxHashMap::default(), stale: Vec::new(), runs: 0 }
+    pub(super) fn new(placement: Placement) -> Self {
+        Self { placement, pages: FxHashMap::default(), stale: Vec::new(), runs: 0 }
     }
 
     pub(super) fn is_open(&self) -> bool {
-        !self.windows.is_empty()
-    }
-
-    pub(super) fn open(&mut self) -> io::Result<()> {
-        let void = Window::new(u64::MAX)?;
-        // An address's top 16 bits may go unread, which leaves it no more canonical than it was.
-        self.addends.0.iter_mut().zip(0..).for_each(|(addend, region)| *addend = void.addend(region));
-        self.windows.push(void);
-        Ok(())
+        self.placement.addressing().is_windowed()
     }
 
     /// `writable` counts, for each frame, the pages of all views that allow writes to it.
     pub(super) fn close(&mut self, writable: &mut [u32]) {
         self.remove(&(0..=u64::MAX), writable);
-        (self.windows, self.pages, self.runs) = (Vec::new(), FxHashMap::default(), 0);
+        self.placement.close();
+        (self.pages, self.runs) = (FxHashMap::default(), 0);
         self.stale.clear();
-    }
-
-    /// Makes a window for the address if it can, and returns what generated code would add to it.
-    pub(super) fn addend(&mut self, address: u64) -> u64 {
-        let region = address >> REGION_BITS;
-        if region < LOWER_REGIONS
-            && self.windows.len() <= MAX_WINDOWS
-            && self.windows.iter().all(|window| window.region != region)
-            && let Ok(window) = Window::new(region)
-        {
-            self.addends.0[region as usize] = window.addend(region);
-            self.windows.push(window);
-        }
-        self.addends.0[usize::from(region as u16)]
     }
 
     pub(super) fn rights(&self, page: u64) -> Option<Rights> {
@@ -125,22 +59,22 @@ impl Windows {
         writable: &mut [u32],
     ) -> io::Result<()> {
         let Run { addresses, first, rights } = run;
-        if addresses.start >> REGION_BITS >= LOWER_REGIONS {
+        if !self.placement.admit(addresses.start) {
             return Ok(());
         }
         self.apply_removals(room)?;
-        self.addend(addresses.start);
+
         for (page, frame) in addresses.clone().step_by(PAGE_SIZE as usize).zip((first.0..).map(Frame)) {
             writable[frame.0 as usize] += u32::from(rights == Rights::Write);
             if let Some((old, Rights::Write)) = self.pages.insert(page, (frame, rights)) {
                 writable[old.0 as usize] -= 1;
             }
         }
-        for window in &mut self.windows[1..] {
-            let is_wanted = window.region == addresses.start >> REGION_BITS
-                || trapped_at.wrapping_sub(window.memory.address()) < WINDOW_BYTES;
+        for window in &mut self.placement.windows {
             let place = window.place(&addresses);
-            if is_wanted && place.len() as u64 == addresses.end - addresses.start {
+            if window.serves(addresses.start, trapped_at)
+                && place.len() as u64 == addresses.end - addresses.start
+            {
                 self.runs += 1;
                 ram.alias(first, &mut window.memory, place, rights)?;
             }
@@ -197,7 +131,7 @@ impl Windows {
         }
         self.runs += holes;
         for addresses in self.stale.drain(..) {
-            for window in &mut self.windows[1..] {
+            for window in &mut self.placement.windows {
                 let place = window.place(&addresses);
                 if !place.is_empty() {
                     window.memory.reserve_again(place)?;

@@ -5,12 +5,13 @@
 
 use std::io;
 use std::mem::offset_of;
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::address::PAGE_SIZE;
 use crate::cpu::Ring;
 use crate::cpu::registers::Registers;
-use crate::mapping::{Mapping, Region};
+use crate::mapping::{Guard, Mapping, Region};
 
 pub(crate) const TLB_ENTRIES: usize = 1 << 16;
 pub(crate) const JUMP_ENTRIES: usize = 1 << 16;
@@ -68,11 +69,13 @@ pub(crate) struct TableMemory {
     region_addends: RegionAddends,
 }
 
-/// By an address's bits 32 to 47. Code does not always cut the index to size, so 4 GiB from the start
-/// of this array must hold nothing else.
+/// By an address's bits 32 to 47. Code does not always cut the index to size, so the 4 GiB from the
+/// start of this array hold nothing else but the guard's zeros.
 #[repr(C, align(4096))]
 pub(crate) struct RegionAddends(pub(crate) [u64; 1 << 16]);
 
+/// The guard has a page for each region in the lower half, but for those that the addends are in the way of.
+const GUARD_PAGES: Range<usize> = size_of::<RegionAddends>() / PAGE_SIZE as usize..1 << 15;
 const GS_OFFSET: usize = offset_of!(TableMemory, region_addends);
 const GUARDED_TABLE: usize = GS_OFFSET + (4 << 30) + PAGE_SIZE as usize;
 
@@ -254,7 +257,7 @@ pub(crate) struct SharedMemory {
     pub(crate) slots: Vec<Region<[u64; SLOTS]>>,
     pub(crate) counters: Vec<Region<CounterArrays>>,
     /// Empty if the host has too little address space for windows.
-    pub(crate) region_addends: Vec<Region<RegionAddends>>,
+    pub(crate) window_tables: Vec<(Region<RegionAddends>, Guard)>,
     pub(crate) table_bases: TableBases,
 }
 
@@ -292,7 +295,9 @@ impl SharedMemory {
                 counters: in_tables(offset_of!(TableMemory, counters))
                     .map(|at| Region::at(&tables, at))
                     .collect(),
-                region_addends: guarded.map(|at| Region::at(&tables, at)).collect(),
+                window_tables: guarded
+                    .map(|at| (Region::at(&tables, at), Guard::at(&tables, at, GUARD_PAGES)))
+                    .collect(),
                 table_bases: TableBases { first: tables.address() + GS_OFFSET as u64, stride: stride as u64 },
             })
         }

@@ -55,7 +55,9 @@ impl Access {
 impl Emitter<'_> {
     /// The host operand for a guest access. The unit may be left here, before the instruction.
     pub(super) fn access(&mut self, role: Role, address: Address, access: Access, spare: Spare) -> Mem {
-        if self.request.is_windowed && !self.may_borrow_register(&self.request.path[self.index].instruction) {
+        if self.request.addressing.is_windowed()
+            && !self.may_borrow_register(&self.request.path[self.index].instruction)
+        {
             return self.window_access(address, spare);
         }
         self.load_addend(role, address, access);

@@ -376,6 +376,13 @@ impl<'a> Assembler<'a> {
         self.encode(&[0x67], Width::Wide, &[0x8b], to, Mem::table(0).indexed(to, 8).into());
     }
 
+    /// Reads the byte at the GS base plus a pointer's bits 20 to 51, which gives each 4 GiB a page.
+    pub(super) fn touch_guard(&mut self, scratch: Reg, pointer: Reg) {
+        self.rotate_right(scratch, pointer, 20);
+        let place = Mem { in_table: true, ..Mem::at(scratch, 0) };
+        self.encode(&[0x67], Width::Default, &[0x0f, 0xb6], scratch, place.into());
+    }
+
     pub(super) fn shift_right_signed(&mut self, to: Reg, from: Reg, bits: Reg) {
         self.vex(2, 2, 0xf7, to, from, bits);
     }

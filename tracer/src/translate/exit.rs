@@ -162,7 +162,8 @@ impl Emitter<'_> {
         let is_direct = matches!(self.request.origin, Origin::Fixed(_))
             || (!self.request.straddles && (0..SAFELY_IN_PAGE).contains(&edge.target));
         let site = match self.request.tier {
-            Tier::Step => {
+            // The dispatcher checks a new stack pointer, where no next instruction can.
+            tier if tier == Tier::Step || self.has_unguarded_stack => {
                 self.asm.jump(stub);
                 LinkSite::None
             }

@@ -19,6 +19,7 @@ pub(crate) mod class;
 mod copy;
 mod exit;
 mod overflow;
+mod pointers;
 mod share;
 pub(crate) mod sites;
 mod stack;
@@ -29,10 +30,11 @@ use iced_x86::{Encoder, InstructionInfoFactory};
 
 pub(crate) use self::address::has_short_address;
 use self::arena::{Arena, CodeOffset, Section};
-use self::asm::{Assembler, B, Operand};
+use self::asm::{Assembler, B};
 pub(crate) use self::branch::jump_index;
 use self::class::{Class, Decoded};
 use self::overflow::Overflow;
+use self::pointers::Pointers;
 use self::share::Shares;
 use self::sites::{Place, Sites, UnitId};
 use crate::address::PAGE_SIZE;
@@ -50,6 +52,21 @@ pub(crate) enum Tier {
     Step,
     Cold,
     Hot,
+}
+
+/// How a unit reaches guest memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Addressing {
+    Tlb,
+    /// These two use the host's MMU. The slot after the origin's then has the page's host address.
+    Flat,
+    Scattered,
+}
+
+impl Addressing {
+    pub(crate) fn is_windowed(self) -> bool {
+        self != Self::Tlb
+    }
 }
 
 /// How a unit finds the guest address of its page.
@@ -75,8 +92,7 @@ pub(crate) struct Request<'a> {
     pub(crate) ring: Ring,
     pub(crate) origin: Origin,
     pub(crate) label: CodeLabel,
-    /// It accesses memory through the host's MMU. The slot after its origin's then has its page's host address.
-    pub(crate) is_windowed: bool,
+    pub(crate) addressing: Addressing,
     /// It must not share probes.
     pub(crate) plain: bool,
     /// Its one instruction goes on in the next page.
@@ -118,7 +134,7 @@ impl Translator {
         let step = |decoded: &Decoded| PathStep { instruction: decoded.executed(), taken: decoded.taken };
         let path = self.catalog.add_path(request.path.iter().map(step));
         let is_hot = request.tier == Tier::Hot;
-        let shares = if is_hot && !request.plain && !request.is_windowed {
+        let shares = if is_hot && !request.plain && !request.addressing.is_windowed() {
             Shares::plan(request, &mut self.info)
         } else {
             Shares::none()
@@ -139,7 +155,8 @@ impl Translator {
             has_vectors: request.ring == Ring::User,
             has_x87: false,
 
-            narrow: Vec::new(),
+            pointers: Pointers::default(),
+            has_unguarded_stack: false,
         };
         if is_hot && !request.follows_call {
             emitter.asm.align(16);
@@ -169,8 +186,9 @@ struct Emitter<'a> {
     has_vectors: bool,
     has_x87: bool,
 
-    /// The guest's registers that are known to fit 32 bits, in windowed code.
-    narrow: Vec<Operand>,
+    pointers: Pointers,
+    /// The stack pointer has been set, and flat code may not rely on it yet.
+    has_unguarded_stack: bool,
 }
 
 impl Emitter<'_> {
@@ -184,9 +202,10 @@ impl Emitter<'_> {
         }
         for (index, decoded) in self.request.path.iter().enumerate() {
             self.index = index;
+            self.guard_new_stack();
             self.instruction(decoded);
             if decoded.class.continues() {
-                if self.request.is_windowed {
+                if self.request.addressing.is_windowed() {
                     self.follow_registers(decoded);
                 }
                 self.go_on(decoded);

@@ -4,11 +4,12 @@
 //! distances from each other, so the first of them can probe for all. The wider such a span, the
 //! likelier it is to cross a page and fail, so it may only grow with the probes that it saves.
 
-use iced_x86::{Code, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
+use iced_x86::{Code, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 
 use super::address::{gpr_number, has_short_address};
 use super::class::{Class, Decoded};
 use super::copy::{memory_operand, operand_access};
+use super::pointers::written_registers;
 use super::{Origin, Request};
 use crate::address::PAGE_SIZE;
 use crate::cpu::Gpr;
@@ -260,12 +261,10 @@ impl Planner {
             }
             _ => None,
         };
-        for used in info.info(instruction).used_registers() {
-            let only_reads = matches!(used.access(), OpAccess::Read | OpAccess::CondRead);
-            if used.register().is_gpr() && !only_reads {
-                self.registers[gpr_number(used.register())] = Value { root: self.roots, delta: 0 };
-                self.roots += 1;
-            }
+        let written = written_registers(info, instruction);
+        for number in (0..16).filter(|number| written >> number & 1 != 0) {
+            self.registers[number] = Value { root: self.roots, delta: 0 };
+            self.roots += 1;
         }
         if let Some((register, value)) = known {
             self.registers[gpr_number(register)] = value;

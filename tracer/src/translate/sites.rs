@@ -63,7 +63,7 @@ pub(crate) enum LinkSite {
     Displacement(CodeOffset),
     /// A slot in each table, with the distance from the stub to the target.
     Slot(u32),
-    /// A single step is never linked.
+    /// It always goes through the dispatcher.
     None,
 }
 
