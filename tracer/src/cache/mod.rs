@@ -23,7 +23,7 @@ use crate::cpu::Ring;
 use crate::mapping::Region;
 use crate::mmu::ViewId;
 use crate::ram::Frame;
-use crate::runtime::layout::{Heat, JumpArrays, SLOTS, UNITS};
+use crate::runtime::layout::{Heat, JumpCache, SLOTS, UNITS};
 use crate::translate::arena::CodeOffset;
 use crate::translate::sites::{ExitId, Sites, UnitId};
 use crate::translate::{Addressing, MAX_UNIT, Origin, Translator};
@@ -102,7 +102,7 @@ impl CodeCache {
     pub(crate) fn new(
         translator: Translator,
         heat: Region<Heat>,
-        jumps: Vec<Region<JumpArrays>>,
+        jumps: Vec<Region<JumpCache>>,
         slots: Vec<Region<[u64; SLOTS]>>,
     ) -> Self {
         let leave = translator.arena.address(translator.thunks().leave_numbered);

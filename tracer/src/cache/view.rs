@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::PageId;
 use crate::mapping::Region;
-use crate::runtime::layout::{JUMP_ENTRIES, JumpArrays, SLOTS};
+use crate::runtime::layout::{JUMP_ENTRIES, JumpCache, SLOTS};
 use crate::translate::jump_index;
 
 /// A page's last instruction sorts after it and before the next page.
@@ -19,7 +19,7 @@ fn empty_tag(index: usize) -> u64 {
 
 pub(super) struct CodeView {
     pub(super) pages: BTreeMap<u64, PageId>,
-    jumps: Region<JumpArrays>,
+    jumps: Region<JumpCache>,
     /// The entries whose target is not zero.
     used_jumps: Vec<u16>,
     /// The kernel's view has none.
@@ -28,20 +28,16 @@ pub(super) struct CodeView {
 }
 
 impl CodeView {
-    pub(super) fn new(
-        mut jumps: Region<JumpArrays>,
-        slots: Option<Region<[u64; SLOTS]>>,
-        leave: u64,
-    ) -> Self {
-        jumps.tags[jump_index(u64::MAX)] = empty_tag(jump_index(u64::MAX));
-        jumps.targets[JUMP_ENTRIES] = leave;
+    pub(super) fn new(mut jumps: Region<JumpCache>, slots: Option<Region<[u64; SLOTS]>>, leave: u64) -> Self {
+        jumps[jump_index(u64::MAX)].tag = empty_tag(jump_index(u64::MAX));
+        jumps[JUMP_ENTRIES].host_address = leave;
         Self { pages: BTreeMap::new(), jumps, used_jumps: Vec::new(), slots, used_slots: Vec::new() }
     }
 
     pub(super) fn clear(&mut self) {
         self.pages.clear();
         for index in self.used_jumps.drain(..).map(usize::from) {
-            (self.jumps.tags[index], self.jumps.targets[index]) = (empty_tag(index), 0);
+            (self.jumps[index].tag, self.jumps[index].host_address) = (empty_tag(index), 0);
         }
         if let Some(slots) = &mut self.slots {
             self.used_slots.drain(..).for_each(|slot| slots[slot as usize] = 0);
@@ -50,20 +46,20 @@ impl CodeView {
 
     pub(super) fn jump_target(&self, address: u64) -> Option<u64> {
         let index = jump_index(address);
-        (self.jumps.tags[index] == !address).then(|| self.jumps.targets[index])
+        (self.jumps[index].tag == !address).then(|| self.jumps[index].host_address)
     }
 
     pub(super) fn set_jump(&mut self, address: u64, target: u64) {
         let index = jump_index(address);
-        if self.jumps.targets[index] == 0 {
+        if self.jumps[index].host_address == 0 {
             self.used_jumps.push(index as u16);
         }
-        (self.jumps.tags[index], self.jumps.targets[index]) = (!address, target);
+        (self.jumps[index].tag, self.jumps[index].host_address) = (!address, target);
     }
 
     pub(super) fn remove_jump(&mut self, address: u64) {
         if self.jump_target(address).is_some() {
-            self.jumps.tags[jump_index(address)] = empty_tag(jump_index(address));
+            self.jumps[jump_index(address)].tag = empty_tag(jump_index(address));
         }
     }
 

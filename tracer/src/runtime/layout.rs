@@ -14,7 +14,7 @@ use crate::cpu::registers::Registers;
 use crate::mapping::{Guard, Mapping, Region};
 
 pub(crate) const TLB_ENTRIES: usize = 1 << 16;
-pub(crate) const JUMP_ENTRIES: usize = 1 << 16;
+pub(crate) const JUMP_ENTRIES: usize = 1 << 15;
 pub(crate) const RESIDENT_TABLES: usize = 24;
 pub(crate) const SLOTS: usize = 1 << 20;
 pub(crate) const HOT_COUNTERS: usize = 1 << 19;
@@ -38,19 +38,20 @@ pub(crate) struct TlbArrays {
     pub(crate) addends: [u64; TLB_ENTRIES],
 }
 
-#[repr(C)]
-pub(crate) struct JumpArrays {
-    /// Guest addresses, complemented.
-    pub(crate) tags: [u64; JUMP_ENTRIES],
-    _stagger: Stagger,
-    /// Host addresses. A lookup that missed jumps through the extra one, which leaves.
-    pub(crate) targets: [u64; JUMP_ENTRIES + 1],
+#[repr(C, align(16))]
+pub(crate) struct Jump {
+    /// A guest address, complemented.
+    pub(crate) tag: u64,
+    pub(crate) host_address: u64,
 }
+
+/// A lookup that missed jumps through the extra entry, which leaves.
+pub(crate) type JumpCache = [Jump; JUMP_ENTRIES + 1];
 
 #[repr(C)]
 pub(crate) struct ViewMemory {
     tlb: TlbArrays,
-    jumps: JumpArrays,
+    jumps: JumpCache,
 }
 
 #[repr(C)]
@@ -239,8 +240,8 @@ impl Places {
             read_tags: at(offset_of!(ViewMemory, tlb.read_tags)),
             write_tags: at(offset_of!(ViewMemory, tlb.write_tags)),
             addends: at(offset_of!(ViewMemory, tlb.addends)),
-            jump_tags: at(offset_of!(ViewMemory, jumps.tags)),
-            jump_targets: at(offset_of!(ViewMemory, jumps.targets)),
+            jump_tags: at(offset_of!(ViewMemory, jumps) + offset_of!(Jump, tag)),
+            jump_targets: at(offset_of!(ViewMemory, jumps) + offset_of!(Jump, host_address)),
         }
     }
 }
@@ -253,7 +254,7 @@ pub(crate) struct SharedMemory {
     pub(crate) context: Region<Context>,
     pub(crate) heat: Region<Heat>,
     pub(crate) tlbs: Vec<Region<TlbArrays>>,
-    pub(crate) jumps: Vec<Region<JumpArrays>>,
+    pub(crate) jumps: Vec<Region<JumpCache>>,
     pub(crate) slots: Vec<Region<[u64; SLOTS]>>,
     pub(crate) counters: Vec<Region<CounterArrays>>,
     /// Empty if the host has too little address space for windows.
@@ -264,6 +265,7 @@ pub(crate) struct SharedMemory {
 impl SharedMemory {
     pub(crate) fn new() -> io::Result<Self> {
         let low = Arc::new(Mapping::low(size_of::<LowMemory>())?);
+        low.prefer_huge_pages();
         let (mut tables, stride) = match Mapping::reserve(RESIDENT_TABLES * GUARDED_TABLE) {
             Ok(guarded) => (guarded, GUARDED_TABLE),
             Err(_) => {

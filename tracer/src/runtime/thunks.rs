@@ -12,7 +12,7 @@ use super::{EXIT_ABANDONED, EXIT_HOT, EXIT_RETURNED, Verdict};
 use crate::cpu::Ring;
 use crate::cpu::registers::Registers;
 use crate::translate::arena::{Arena, CodeOffset};
-use crate::translate::asm::{Reg, host_register};
+use crate::translate::operand::{Reg, host_register};
 
 /// Probes are for 1, 2, 4, 8, 16 or 32 bytes.
 const PROBE_SIZES: usize = 6;
@@ -309,9 +309,10 @@ impl Writer {
             ; mov rsp, [places.context(offset_of!(Context, shadow_top))]
             ; rorx r10, r9, 12
             ; lea r10d, [r9 + r10]
+            ; lea r10d, [r10 + r10]
             ; movzx r10d, r10w
         );
-        const { assert!(JUMP_ENTRIES == 1 << 16) };
+        const { assert!(2 * JUMP_ENTRIES == 1 << 16) };
         self.in_view(view);
         dynasm!(self.ops; .arch x64
             ; adox r9, [r10 * 8 + view.jump_tags]

@@ -18,7 +18,7 @@ use iced_x86::{Instruction, Register};
 
 use super::address::Address;
 use super::arena::Section;
-use super::asm::{A, B, Condition, Mem, Operand};
+use super::operand::{A, B, Condition, Mem, Operand};
 use super::share::{Role, Share};
 use super::sites::{Access, AccessSite};
 use super::{Emitter, Tier};

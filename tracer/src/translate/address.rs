@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use iced_x86::{Instruction, Register};
 
-use super::asm::{A, B, Mem, Operand, Reg, host_register};
+use super::operand::{A, B, Mem, Operand, Reg, host_register};
 use super::{Emitter, Origin};
 use crate::cpu::registers::Registers;
 use crate::runtime::layout::Places;

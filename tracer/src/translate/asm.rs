@@ -4,108 +4,8 @@
 //! It remembers which fixed location each scratch register was loaded from, and skips loading it again.
 
 use super::arena::{Arena, CodeOffset, Section};
-
-/// A host register, by its number in encodings.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Reg(pub(crate) u8);
-
-pub(super) const RAX: Reg = Reg(0);
-pub(super) const RDX: Reg = Reg(2);
-pub(super) const SHADOW: Reg = Reg(4);
-pub(super) const RBP: Reg = Reg(5);
-/// The scratch registers. Addresses go in the first, and values in the second.
-pub(super) const A: Reg = Reg(9);
-pub(super) const B: Reg = Reg(10);
-pub(super) const STACK: Reg = Reg(11);
-pub(super) const BUDGET: Reg = Reg(15);
-
-/// Where the guest's register of that number lives, unless it is in memory.
-pub(crate) fn host_register(number: usize) -> Option<Reg> {
-    match Reg(number as u8) {
-        SHADOW => Some(STACK),
-        A | B | STACK | BUDGET => None,
-        same => Some(same),
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Mem {
-    /// Relative to the selected table, by the GS prefix.
-    pub(super) in_table: bool,
-    pub(super) base: Option<Reg>,
-    /// With its scale.
-    pub(super) index: Option<(Reg, u8)>,
-    pub(super) displacement: i32,
-}
-
-impl Mem {
-    pub(super) fn low(displacement: i32) -> Self {
-        Self { in_table: false, base: None, index: None, displacement }
-    }
-
-    pub(super) fn table(displacement: i32) -> Self {
-        Self { in_table: true, ..Self::low(displacement) }
-    }
-
-    pub(super) fn at(base: Reg, displacement: i32) -> Self {
-        Self { base: Some(base), ..Self::low(displacement) }
-    }
-
-    pub(super) fn sum(base: Reg, index: Reg) -> Self {
-        Self::at(base, 0).indexed(index, 1)
-    }
-
-    pub(super) fn indexed(self, index: Reg, scale: u8) -> Self {
-        Self { index: Some((index, scale)), ..self }
-    }
-
-    pub(super) fn uses(self, register: Reg) -> bool {
-        self.base == Some(register) || self.index.is_some_and(|(index, _)| index == register)
-    }
-
-    fn is_fixed(self) -> bool {
-        self.base.is_none() && self.index.is_none()
-    }
-}
-
-/// A register or memory.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Operand {
-    Reg(Reg),
-    Mem(Mem),
-}
-
-impl From<Reg> for Operand {
-    fn from(register: Reg) -> Self {
-        Self::Reg(register)
-    }
-}
-
-impl From<Mem> for Operand {
-    fn from(memory: Mem) -> Self {
-        Self::Mem(memory)
-    }
-}
-
-/// The low four bits of a conditional jump's opcode.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Condition(pub(super) u8);
-
-impl Condition {
-    pub(super) const OVERFLOW: Self = Self(0);
-    pub(super) const NO_OVERFLOW: Self = Self(1);
-
-    pub(super) fn negated(self) -> Self {
-        Self(self.0 ^ 1)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Width {
-    /// 32 bits, or whatever the opcode implies.
-    Default,
-    Wide,
-}
+use super::encoding::Encoding;
+use super::operand::{A, B, Condition, Mem, Operand, Reg, Width};
 
 /// Where the assembler is writing, and what it knows there.
 #[derive(Clone, Copy)]
@@ -144,7 +44,7 @@ impl<'a> Assembler<'a> {
         self.position = position;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn bytes(&mut self, bytes: &[u8]) {
         let start = self.arena.cursors[self.position.section as usize];
         self.arena.bytes_mut()[start..start + bytes.len()].copy_from_slice(bytes);
@@ -191,59 +91,22 @@ impl<'a> Assembler<'a> {
         self.position.held = self.position.held.map(|held| held.filter(|&held| held != memory));
     }
 
-    fn extension_bits(register: Reg, operand: Operand) -> u8 {
-        let (base, index) = match operand {
-            Operand::Reg(base) => (base.0, 0),
-            Operand::Mem(memory) => (memory.base.map_or(0, |r| r.0), memory.index.map_or(0, |(r, _)| r.0)),
-        };
-        register.0 >> 3 << 2 | index >> 3 << 1 | base >> 3
+    #[inline(always)]
+    fn emit(&mut self, encoding: Encoding) {
+        let start = self.arena.cursors[self.position.section as usize];
+        // What lies beyond the instruction is not code yet.
+        self.arena.bytes_mut()[start..start + size_of::<u128>()].copy_from_slice(&encoding.bytes());
+        self.arena.cursors[self.position.section as usize] += encoding.len();
     }
 
-    fn modrm(&mut self, register: Reg, operand: Operand) {
-        const NEEDS_SIB: u8 = 4;
-        const NO_BASE: u8 = 5;
-        let field = (register.0 & 7) << 3;
-        let memory = match operand {
-            Operand::Reg(other) => return self.bytes(&[0xc0 | field | other.0 & 7]),
-            Operand::Mem(memory) => memory,
-        };
-        let base = memory.base.map_or(NO_BASE, |base| base.0 & 7);
-        let (mode, displacement_bytes) = match memory.displacement {
-            _ if memory.base.is_none() => (0, 4),
-            0 if base != NO_BASE => (0, 0),
-            -128..=127 => (0x40, 1),
-            _ => (0x80, 4),
-        };
-        if memory.index.is_some() || memory.base.is_none() || base == NEEDS_SIB {
-            let (index, scale) = memory.index.unwrap_or((SHADOW, 1));
-            self.bytes(&[mode | field | NEEDS_SIB, (scale.ilog2() as u8) << 6 | (index.0 & 7) << 3 | base]);
-        } else {
-            self.bytes(&[mode | field | base]);
-        }
-        match displacement_bytes {
-            0 => {}
-            1 => self.bytes(&[memory.displacement as u8]),
-            _ => self.bytes(&memory.displacement.to_le_bytes()),
-        }
-    }
-
-    #[inline]
+    #[inline(always)]
     fn encode(&mut self, prefix: &[u8], width: Width, opcode: &[u8], register: Reg, operand: Operand) {
-        if matches!(operand, Operand::Mem(memory) if memory.in_table) {
-            self.bytes(&[0x65]);
-        }
-        self.bytes(prefix);
-        let rex = u8::from(width == Width::Wide) << 3 | Self::extension_bits(register, operand);
-        if rex != 0 {
-            self.bytes(&[0x40 | rex]);
-        }
-        self.bytes(opcode);
-        self.modrm(register, operand);
+        self.emit(Encoding::legacy(prefix, width, opcode, register, operand));
     }
 
     /// An instruction that writes `to`.
-    #[inline]
-    pub(super) fn compute(&mut self, width: Width, opcode: &[u8], to: Reg, from: impl Into<Operand>) {
+    #[inline(always)]
+    fn compute(&mut self, width: Width, opcode: &[u8], to: Reg, from: impl Into<Operand>) {
         self.encode(&[], width, opcode, to, from.into());
         self.forget(to);
     }
@@ -359,9 +222,7 @@ impl<'a> Assembler<'a> {
 
     /// A 64-bit instruction with the F2 or F3 prefix in its VEX.
     fn vex(&mut self, map: u8, prefix: u8, opcode: u8, to: Reg, from: Reg, third: Reg) {
-        let extensions = !Self::extension_bits(to, from.into()) << 5;
-        self.bytes(&[0xc4, extensions | map, 0x80 | (!third.0 & 15) << 3 | prefix, opcode]);
-        self.modrm(to, from.into());
+        self.emit(Encoding::vex(map, prefix, opcode, to, from, third));
         self.forget(to);
     }
 

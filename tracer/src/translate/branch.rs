@@ -8,9 +8,9 @@ use std::mem::offset_of;
 use iced_x86::{Code, Instruction};
 
 use super::arena::Section;
-use super::asm::{A, B, Condition, Mem, Operand, SHADOW, STACK, Width};
 use super::class::Decoded;
 use super::exit::{Edge, Transfer};
+use super::operand::{A, B, Condition, Mem, Operand, SHADOW, STACK, Width};
 use super::sites::{Exit, ExitId};
 use super::{Emitter, Origin, Tier};
 use crate::runtime::layout::{Context, JUMP_ENTRIES};
@@ -155,6 +155,8 @@ impl Emitter<'_> {
         self.asm.jump_if(Condition::OVERFLOW, stub);
         self.asm.rotate_right(B, A, 12);
         self.asm.lea(B, Mem::sum(A, B));
+        // An entry is two words.
+        self.asm.lea(B, Mem::sum(B, B));
         self.asm.load_unsigned(B, B, 2);
         self.asm.adox(A, entry(view.jump_tags));
         self.asm.adox(A, Mem::low(self.places.one()));
@@ -163,7 +165,7 @@ impl Emitter<'_> {
         let back = self.asm.here();
         let position = self.asm.divert(Section::Stubs);
         self.set_exit(exit);
-        self.asm.load_constant(B, JUMP_ENTRIES as u64);
+        self.asm.load_constant(B, 2 * JUMP_ENTRIES as u64);
         self.asm.jump(back);
         self.asm.resume(position);
         Some(entry(view.jump_targets))

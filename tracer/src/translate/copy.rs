@@ -7,7 +7,7 @@ use iced_x86::{
 use super::Emitter;
 use super::access::Spare;
 use super::address::{Address, gpr_number, has_short_address};
-use super::asm::{A, B, Mem, Operand, Reg, STACK};
+use super::operand::{A, B, Mem, Operand, Reg, STACK, host_register};
 use super::overflow::depends_on_overflow;
 use super::share::Role;
 use super::sites::Access;
@@ -120,7 +120,28 @@ impl Emitter<'_> {
         }
     }
 
+    /// Most instructions need no change, and so no encoder. Redundant prefixes are left to that, since they
+    /// may mean something on the host.
+    fn try_verbatim(&mut self, instruction: &Instruction, may_trap: bool) -> bool {
+        let bytes = self.request.path[self.index].bytes;
+        let opcode = bytes.as_slice()[usize::from(bytes.as_slice()[0] & 0xf0 == 0x40)];
+        let is_prefix =
+            matches!(opcode, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
+        let stays = |register| host_register(gpr_number(register)) == Some(Reg(gpr_number(register) as u8));
+        let is_verbatim =
+            !is_prefix && !may_trap && gpr_operands(instruction).all(|(_, register)| stays(register));
+        if is_verbatim {
+            self.restore_overflow_for(instruction);
+            self.asm.bytes(bytes.as_slice());
+            self.note_flags_of(instruction);
+        }
+        is_verbatim
+    }
+
     fn copy_with_registers(&mut self, instruction: &Instruction, may_trap: bool) {
+        if self.try_verbatim(instruction, may_trap) {
+            return;
+        }
         if !matches!(instruction.code(), Code::Mov_r64_rm64 | Code::Mov_rm64_r64) {
             return self.emit_renamed(instruction, None, may_trap);
         }
@@ -140,6 +161,12 @@ impl Emitter<'_> {
             Code::Lea_r64_m => self.effective_address(instruction),
             _ => self.offset_of_operand(instruction),
         };
+        if let (Code::Lea_r64_m, Operand::Reg(to), None) =
+            (instruction.code(), self.guest(instruction.op0_register()), address.index)
+        {
+            let memory = self.host_form(address, if instruction.is_ip_rel_memory_operand() { to } else { B });
+            return self.asm.lea(to, memory);
+        }
         let memory = if self.needs_spare(instruction) {
             self.load_address(A, address);
             Mem::at(A, 0)

@@ -7,8 +7,8 @@
 use iced_x86::Instruction;
 
 use super::arena::{CodeOffset, Section};
-use super::asm::{A, B, BUDGET, Condition, Mem};
 use super::class::{Decoded, MAX_INSTRUCTION};
+use super::operand::{A, B, BUDGET, Condition, Mem};
 use super::sites::{Exit, ExitId, Link, LinkSite};
 use super::{Emitter, Origin, Tier, is_interrupt_point};
 use crate::address::PAGE_SIZE;

@@ -13,11 +13,13 @@
 mod access;
 mod address;
 pub(crate) mod arena;
-pub(crate) mod asm;
+mod asm;
 mod branch;
 pub(crate) mod class;
 mod copy;
+mod encoding;
 mod exit;
+pub(crate) mod operand;
 mod overflow;
 mod pointers;
 mod share;
@@ -30,9 +32,10 @@ use iced_x86::{Encoder, InstructionInfoFactory};
 
 pub(crate) use self::address::has_short_address;
 use self::arena::{Arena, CodeOffset, Section};
-use self::asm::{Assembler, B};
+use self::asm::Assembler;
 pub(crate) use self::branch::jump_index;
 use self::class::{Class, Decoded};
+use self::operand::B;
 use self::overflow::Overflow;
 use self::pointers::Pointers;
 use self::share::Shares;

@@ -10,7 +10,7 @@ use std::mem::offset_of;
 use iced_x86::{Instruction, Mnemonic, OpKind, Register, RflagsBits};
 
 use super::Emitter;
-use super::asm::{B, Mem};
+use super::operand::{B, Mem};
 use super::sites::OverflowIn;
 use crate::cpu::registers::Registers;
 

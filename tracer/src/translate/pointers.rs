@@ -7,8 +7,8 @@ use iced_x86::{
 };
 
 use super::address::gpr_number;
-use super::asm::{Operand, STACK};
 use super::class::{Class, Decoded};
+use super::operand::{Operand, STACK};
 use super::{Emitter, Tier};
 
 /// A pointer that changes by no more than this stays near its region.

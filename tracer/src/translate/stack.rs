@@ -5,7 +5,7 @@ use iced_x86::{Instruction, OpKind};
 use super::Emitter;
 use super::access::Spare;
 use super::address::Address;
-use super::asm::{B, Mem, Operand, RBP, Reg, STACK, Width};
+use super::operand::{B, Mem, Operand, RBP, Reg, STACK, Width};
 use super::share::Role;
 use super::sites::Access;
 

@@ -6,7 +6,7 @@ use iced_x86::{Code, Instruction, OpKind, Register};
 
 use super::Emitter;
 use super::access::Spare;
-use super::asm::{A, B, BUDGET, Condition, Mem, RAX, RDX, Width};
+use super::operand::{A, B, BUDGET, Condition, Mem, RAX, RDX, Width};
 use super::share::Role;
 use super::sites::{Access, Exit};
 use crate::cpu::allow_list::ExecutionUnit;

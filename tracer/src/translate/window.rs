@@ -15,7 +15,7 @@ use std::mem::offset_of;
 
 use super::access::Spare;
 use super::address::Address;
-use super::asm::{A, B, Mem, Operand, STACK};
+use super::operand::{A, B, Mem, Operand, STACK};
 use super::{Addressing, Emitter, Origin};
 use crate::runtime::layout::{Context, Places};
 
@@ -100,7 +100,8 @@ impl Emitter<'_> {
     fn guard(&mut self, pointer: Operand) {
         if !self.pointers.is_guarded(pointer) {
             let register = self.in_register(pointer);
-            self.asm.touch_guard(B, register);
+            // Loading the addend again costs no latency, unlike loading the pointer again.
+            self.asm.touch_guard(if register == B { A } else { B }, register);
             if self.is_stable(pointer) {
                 self.pointers.note_guarded(pointer);
             }
