@@ -5,12 +5,13 @@
 //! address that they run at. A write over any byte that has been translated drops the frame's pages.
 
 mod links;
+mod pages;
 mod trace;
 mod units;
 mod view;
 
 use std::io;
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
@@ -213,99 +214,6 @@ impl CodeCache {
             offsets.retain(|&other| other != offset);
             offsets.extend(wanted.then_some(offset));
             self.drop_pages(frame);
-        }
-    }
-
-    /// The page that the view has at that address, if it has run it since the mapping last changed.
-    pub(crate) fn mapped_page(&self, view: ViewId, page: u64, straddles: bool) -> Option<PageId> {
-        self.views[view.index()].pages.get(&view::key(page, straddles)).copied()
-    }
-
-    /// The frame must have a label.
-    pub(crate) fn map_page(&mut self, view: ViewId, mapping: CodeMapping) -> PageId {
-        let ring = if view == ViewId::KERNEL { Ring::Kernel } else { Ring::User };
-        let matches = |page: &Page| {
-            (page.frame, page.next_frame, page.ring) == (mapping.frame, mapping.next_frame, ring)
-                && page.addressing == mapping.addressing
-                && (ring == Ring::User || page.origin == Origin::Fixed(mapping.page))
-        };
-        let known =
-            self.frames[&mapping.frame].pages.iter().copied().find(|id| matches(&self.pages[id.0 as usize]));
-        let id = known.unwrap_or_else(|| self.new_page(ring, mapping));
-        if let Origin::Slot(slot) = self.pages[id.0 as usize].origin {
-            // A view has room for one address of each page.
-            self.unmap_page(view, id);
-            self.views[view.index()].set_slot(slot, mapping.page);
-            if let Some(addend) = mapping.window_addend {
-                self.views[view.index()].set_slot(slot + 1, mapping.page.wrapping_add(addend));
-            }
-        }
-        self.pages[id.0 as usize].views |= 1 << view.0;
-        self.views[view.index()].pages.insert(view::key(mapping.page, mapping.next_frame.is_some()), id);
-        id
-    }
-
-    fn new_page(&mut self, ring: Ring, mapping: CodeMapping) -> PageId {
-        let CodeMapping { page, frame, next_frame, addressing, .. } = mapping;
-        let origin = match ring {
-            Ring::Kernel => Origin::Fixed(page),
-            Ring::User => Origin::Slot(self.translator.sites.new_slot()),
-        };
-        if addressing.is_windowed() {
-            self.translator.sites.new_slot();
-        }
-        let (id, label) = (PageId(self.pages.len() as u32), self.label(frame).unwrap_or_default());
-        self.pages.push(Page {
-            frame,
-            next_frame,
-            ring,
-            origin,
-            addressing,
-            label,
-            units: FxHashMap::default(),
-            views: 0,
-        });
-        std::iter::once(frame).chain(next_frame).for_each(|frame| self.code_frame(frame).pages.push(id));
-        id
-    }
-
-    fn unmap_page(&mut self, view: ViewId, id: PageId) {
-        let page = &self.pages[id.0 as usize];
-        match page.origin {
-            Origin::Fixed(address) => {
-                let key = view::key(address, page.next_frame.is_some());
-                if self.views[view.index()].pages.get(&key) == Some(&id) {
-                    self.views[view.index()].pages.remove(&key);
-                    self.unlink_page(id, address);
-                    self.has_stale_returns[Ring::Kernel as usize] = true;
-                }
-            }
-            // Links through the table are not tracked one by one.
-            _ if self.page_address(view, id) != 0 => {
-                self.views[view.index()].clear();
-                self.has_stale_returns[Ring::User as usize] |= view == self.user_view;
-            }
-            _ => {}
-        }
-    }
-
-    /// Takes note of changed page tables. Returns whether the view had code there.
-    pub(crate) fn unmap(&mut self, view: ViewId, addresses: RangeInclusive<u64>) -> bool {
-        let keys = view::key(addresses.start().saturating_sub(PAGE_SIZE), true)..=*addresses.end();
-        let mut had_code = false;
-        while let Some((_, &id)) = self.views[view.index()].pages.range(keys.clone()).next() {
-            self.unmap_page(view, id);
-            had_code = true;
-        }
-        had_code
-    }
-
-    /// 0 for a position-independent page that the view has not mapped.
-    fn page_address(&self, view: ViewId, id: PageId) -> u64 {
-        match self.pages[id.0 as usize].origin {
-            Origin::Fixed(address) => address,
-            Origin::Slot(slot) => self.views[view.index()].slot(slot),
-            Origin::Ip => unreachable!("steps have no page"),
         }
     }
 

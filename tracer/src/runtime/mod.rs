@@ -12,10 +12,13 @@
 //! The guest's r9, r10, r11 and r15 stay in memory. The shadow stack has the complemented return address
 //! of each guest call and the host's own, so that the host predicts returns. Each ring has one.
 
+#![expect(clippy::useless_conversion, reason = "dynasm converts each register that is a variable")]
+
 pub(crate) mod layout;
 mod repeat;
 mod signals;
 pub(crate) mod thunks;
+mod vectors;
 
 use std::arch::asm;
 use std::cell::Cell;

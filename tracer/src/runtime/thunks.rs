@@ -111,39 +111,6 @@ impl Writer {
         (0..16).filter_map(resident).collect()
     }
 
-    /// Two subroutines. They change the flags.
-    fn vector_moves(&mut self) {
-        let ymm = self.places.register(offset_of!(Registers, fpu.ymm));
-        let mxcsr = self.places.register(offset_of!(Registers, fpu.mxcsr));
-        let host_mxcsr = self.places.context(offset_of!(Context, host_mxcsr));
-        let parked = self.places.context(offset_of!(Context, vectors_parked));
-        let place = |number: u8| ymm + 32 * i32::from(number);
-
-        dynasm!(self.ops; .arch x64; ->park_vectors:);
-        (0..16).for_each(|number| dynasm!(self.ops; .arch x64; vmovdqa [place(number)], Ry(number)));
-        dynasm!(self.ops; .arch x64
-            ; vzeroupper
-            ; stmxcsr [mxcsr]
-            ; ldmxcsr [host_mxcsr]
-            ; mov QWORD [parked], -1
-            ; ret
-            ; ->load_vectors:
-            ; vmovdqa xmm0, [place(0) + 16]
-        );
-        (1..16).for_each(|number| dynasm!(self.ops; .arch x64; vpor xmm0, xmm0, [place(number) + 16]));
-        dynasm!(self.ops; .arch x64; vptest xmm0, xmm0);
-        (0..16).for_each(|number| dynasm!(self.ops; .arch x64; vmovdqa Ry(number), [place(number)]));
-        // Intel's CPUs run SSE code slowly unless they know that the upper halves are zero.
-        dynasm!(self.ops; .arch x64
-            ; jnz >in_use
-            ; vzeroupper
-            ; in_use:
-            ; ldmxcsr [mxcsr]
-            ; mov QWORD [parked], 0
-            ; ret
-        );
-    }
-
     /// Takes the address to come back to in rax, and the miss handler's argument in rdi.
     fn enter(&mut self) -> CodeOffset {
         let (start, places) = (self.begin(), self.places);
@@ -331,45 +298,6 @@ impl Writer {
             ; mov [places.context(offset_of!(Context, target))], r9
             ; mov r10d, EXIT_RETURNED.cast_signed()
             ; jmp ->leave
-        );
-        start
-    }
-
-    /// Returns unless that state is parked. Otherwise it goes on, with the flags in ah and rax pushed.
-    fn unless_loaded(&mut self, parked: usize) {
-        dynasm!(self.ops; .arch x64
-            ; mov r10, [self.places.context(parked)]
-            ; adox r10, r10
-            ; jo >load
-            ; ret
-            ; load:
-            ; push rax
-            ; lahf
-        );
-    }
-
-    fn need_vectors(&mut self) -> CodeOffset {
-        let start = self.begin();
-        self.unless_loaded(offset_of!(Context, vectors_parked));
-        dynasm!(self.ops; .arch x64; call ->load_vectors; sahf; pop rax; ret);
-        start
-    }
-
-    /// `fxrstor` also overwrites the vectors, so they are loaded after it.
-    fn need_x87(&mut self) -> CodeOffset {
-        let (start, places) = (self.begin(), self.places);
-        self.unless_loaded(offset_of!(Context, x87_parked));
-        dynasm!(self.ops; .arch x64
-            ; cmp QWORD [places.context(offset_of!(Context, vectors_parked))], 0
-            ; jne >parked
-            ; call ->park_vectors
-            ; parked:
-            ; fxrstor64 [places.register(offset_of!(Registers, fpu.legacy))]
-            ; mov QWORD [places.context(offset_of!(Context, x87_parked))], 0
-            ; call ->load_vectors
-            ; sahf
-            ; pop rax
-            ; ret
         );
         start
     }

@@ -22,6 +22,7 @@ mod exit;
 pub(crate) mod operand;
 mod overflow;
 mod pointers;
+mod rename;
 mod share;
 pub(crate) mod sites;
 mod stack;
