@@ -86,6 +86,9 @@ fn check(arena: &mut Arena, case: &Case, mut host: Outcome, also_hot: bool) -> R
 
     arena.remap();
     same(&arena.run(case), &stepped, "with an empty TLB, against a step")?;
+    if instruction.is_string_instruction() {
+        arena.fill_tlb();
+    }
     same(&arena.run(case), &stepped, "with a filled TLB, against a step")?;
     if also_hot {
         arena.warm_up(case);

@@ -7,6 +7,7 @@ use crate::support::{Guest, INTERRUPT_GATE, Way};
 
 const LOAD: u64 = USER_CODE;
 const SAVE: u64 = USER_CODE + 0x100;
+const TOUCH: u64 = USER_CODE + 0x200;
 
 pub(crate) struct Arena {
     pub(crate) guest: Guest,
@@ -19,6 +20,11 @@ impl Arena {
         let mut guest = Guest::with(way, tracer::CpuModel::V3, flush_seed);
         guest.write(LOAD, &code!(; xrstor64 [rbx] ; wrfsbase rsi ; wrgsbase rdi));
         guest.write(SAVE, &code!(; xsave64 [rbx] ; rdfsbase rsi ; rdgsbase rdi));
+        let [data, constants] = [DATA.start as i32, CONSTANTS.start as i32];
+        guest.write(
+            TOUCH,
+            &code!(; inc BYTE [rsi + data] ; inc BYTE [rsi + data + PAGE as i32] ; mov al, [rsi + constants]),
+        );
         (0..32).for_each(|vector| guest.set_gate(vector, INTERRUPT_GATE, 1));
         let mut arena = Self { guest, ring: Ring::User };
         arena.remap();
@@ -37,6 +43,14 @@ impl Arena {
                     self.guest.map(arena + offset, (FRAMES + 0x1_0000 - offset) | rights);
                 }
             }
+        }
+    }
+
+    /// Puts the data of both arenas in the TLB, which an instruction that Rust runs would not do.
+    pub(crate) fn fill_tlb(&mut self) {
+        for arena in ARENAS {
+            self.guest.set(Gpr::Rsi, arena);
+            self.run_stub(TOUCH);
         }
     }
 

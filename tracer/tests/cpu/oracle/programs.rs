@@ -175,6 +175,7 @@ impl Writer<'_> {
                 5 | 6 => self.move_pointer(),
                 7..10 => self.use_flags(),
                 10 if one_in(self.rng, 3) => self.string_operation(),
+                10 if depth > 0 && one_in(self.rng, 3) => self.with_moved_segments(depth - 1),
                 11..15 => {
                     let form = pick(self.rng, &COMMON);
                     self.computation(form);
@@ -239,6 +240,19 @@ impl Writer<'_> {
                 });
             }
         }
+    }
+
+    fn with_moved_segments(&mut self, depth: u8) {
+        let scratch = pick(self.rng, &self.free);
+        let shift = |code: &mut Assembler, distance: i32| {
+            emit!(code
+                ; rdfsbase Rq(scratch) ; lea Rq(scratch), [Rq(scratch) + distance] ; wrfsbase Rq(scratch)
+                ; rdgsbase Rq(scratch) ; lea Rq(scratch), [Rq(scratch) - distance] ; wrgsbase Rq(scratch)
+            );
+        };
+        shift(&mut self.code, 0x40);
+        self.block(depth);
+        shift(&mut self.code, -0x40);
     }
 
     fn move_pointer(&mut self) {
