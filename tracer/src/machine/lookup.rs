@@ -78,12 +78,13 @@ impl Machine {
         let link = self.pending_link.take();
         let plain = link.is_some_and(|link| link.plain);
         let Some(unit) = self.find_unit(view, plain)? else { return Ok(None) };
-        if !plain {
-            self.cache.remember_jump(view, self.core.registers.ip, unit);
-        }
-        // Mapping the target may have emptied the view.
-        if let Some(link) = link.filter(|link| self.cache.origin_of(view, link.unit) == link.origin) {
-            self.cache.link(view, link.exit, unit);
+        match link {
+            None => self.cache.remember_jump(view, self.core.registers.ip, unit),
+            Some(link) if self.cache.origin_of(view, link.unit) == link.origin => {
+                self.cache.link(view, link.exit, unit)
+            }
+            // Mapping the target has emptied the view.
+            Some(_) => {}
         }
         Ok(Some(self.cache.translator.arena.address(self.cache.unit(unit).entry)))
     }

@@ -98,8 +98,8 @@ pub(super) struct Placement {
     /// The start of each that is in use.
     regions: Vec<u64>,
     pub(super) windows: Vec<Window>,
-    /// It is flat, and has had to refuse a region.
-    pub(super) is_too_flat: bool,
+    /// A region did not fit, so every access to it would trap.
+    pub(super) has_refused: bool,
 }
 
 impl Placement {
@@ -110,7 +110,7 @@ impl Placement {
             kind: Kind::Closed,
             regions: Vec::new(),
             windows: Vec::new(),
-            is_too_flat: false,
+            has_refused: false,
         }
     }
 
@@ -143,7 +143,7 @@ impl Placement {
         if let Kind::Flat { .. } = self.kind {
             self.guard.close();
         }
-        (self.kind, self.is_too_flat) = (Kind::Closed, false);
+        (self.kind, self.has_refused) = (Kind::Closed, false);
         self.regions.clear();
         self.windows.clear();
     }
@@ -152,7 +152,7 @@ impl Placement {
     pub(super) fn admit(&mut self, address: u64) -> bool {
         let region = address / REGION * REGION;
         let is_in_use = self.regions.contains(&region) || self.add_region(region).is_ok();
-        self.is_too_flat |= !is_in_use && matches!(self.kind, Kind::Flat { .. });
+        self.has_refused |= !is_in_use;
         is_in_use
     }
 

@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use super::walk::{Intent, Protection, Walk};
 use super::window::Run;
-use super::{HALVES, Mmu, ViewId};
+use super::{HALVES, Mmu, View, ViewId};
 use crate::address::{PAGE_SIZE, VirtualAddress};
 use crate::cpu::Ring;
 use crate::mapping::Rights;
@@ -18,10 +18,11 @@ use crate::translate::Addressing;
 // Costs, in instructions that must run in windows to make up for them.
 const COST_OF_OPENING: u64 = 12_000_000;
 const COST_OF_KNOWN_PAGE: u64 = 8_000;
-const COST_OF_TRAP: u64 = 20_000;
-const COST_OF_UNMAPPING: u64 = 8_000;
+const COST_OF_TRAP: u64 = 30_000;
+const COST_OF_UNMAPPING: u64 = 12_000;
+const COST_OF_MAPPED_PAGE: u64 = 1_500;
 const COST_OF_SCANNED_PAGE: u64 = 8;
-const FIRST_CREDIT: u64 = 200_000_000;
+const FIRST_CREDIT: u64 = 300_000_000;
 const MAX_CREDIT: u64 = 2 * FIRST_CREDIT;
 
 /// Linux allows a process 65,530 mappings, and a run can add two.
@@ -62,8 +63,12 @@ pub(super) struct Account {
 }
 
 impl Account {
+    fn charge(&mut self, cost: u64) {
+        self.credit = self.credit.saturating_sub(cost);
+    }
+
     pub(super) fn charge_scan(&mut self, pages: usize) {
-        self.credit = self.credit.saturating_sub(COST_OF_TRAP + pages as u64 * COST_OF_SCANNED_PAGE);
+        self.charge(COST_OF_TRAP + pages as u64 * COST_OF_SCANNED_PAGE);
     }
 }
 
@@ -95,7 +100,7 @@ impl Mmu {
     /// Whether the view's windows need [`Self::choose_tier`] before its code may run on.
     pub(crate) fn has_stale_windows(&self, view: ViewId) -> bool {
         let windows = self.views[view.index()].windows.as_ref();
-        windows.is_some_and(|windows| windows.has_removals() || windows.placement.is_too_flat)
+        windows.is_some_and(|windows| windows.has_removals() || windows.placement.has_refused)
     }
 
     pub(crate) fn credit(&mut self, view: ViewId, instructions: u64) {
@@ -120,8 +125,11 @@ impl Mmu {
             }
             return;
         }
-        if windows.placement.is_too_flat {
-            return self.scatter_windows(view);
+        if windows.placement.has_refused {
+            return match windows.placement.addressing() {
+                Addressing::Flat => self.scatter_windows(view),
+                _ => self.give_up_windows(view),
+            };
         }
         let calls = room.map_or(Ok(0), |room| windows.apply_removals(room));
         let cost = calls.as_ref().map_or(0, |&calls| calls as u64 * COST_OF_UNMAPPING);
@@ -167,8 +175,7 @@ impl Mmu {
     }
 
     pub(crate) fn charge_trap(&mut self, view: ViewId) {
-        let account = &mut self.views[view.index()].account;
-        account.credit = account.credit.saturating_sub(COST_OF_TRAP);
+        self.views[view.index()].account.charge(COST_OF_TRAP);
     }
 
     /// Saves the second trap at an address that is about to raise a page fault.
@@ -192,7 +199,7 @@ impl Mmu {
         // That may have found the page to be a page table.
         let Some((_, frame, rights)) = silent_mapping(ram, paging, address) else { return };
         let room = self.room_for_runs();
-        let Some(windows) = &mut self.views[view.index()].windows else { return };
+        let View { windows: Some(windows), account, .. } = &mut self.views[view.index()] else { return };
 
         let (page, block) = (address.page().0, address.0 & !(RUN_BLOCK - 1));
         let continues = |&distance: &i64| {
@@ -207,6 +214,7 @@ impl Mmu {
         let after = (1..).take_while(continues).count() as u64;
         let addresses = page - before * PAGE_SIZE..page.saturating_add((after + 1) * PAGE_SIZE);
         let run = Run { addresses, first: Frame(frame.0 - before as u32), rights };
+        account.charge((before + after) * COST_OF_MAPPED_PAGE);
         if room == 0 {
             // Those that are still busy will come back, with only the pages that they still use.
             (0..self.views.len()).for_each(|other| self.restart_windows(ViewId(other as u8)));
@@ -224,8 +232,7 @@ impl Mmu {
     fn restart_windows(&mut self, view: ViewId) {
         if self.is_windowed(view) {
             self.close_windows(view);
-            let account = &mut self.views[view.index()].account;
-            account.credit = account.credit.saturating_sub(FIRST_CREDIT);
+            self.views[view.index()].account.charge(FIRST_CREDIT);
         }
     }
 }
