@@ -15,13 +15,23 @@ pub(crate) const RINGCOV: &str = env!("CARGO_BIN_EXE_ringcov");
 pub(crate) struct Project {
     _folder: TempDir,
     root: PathBuf,
+    /// What every `run` gets before its own options.
+    run_options: Vec<&'static str>,
 }
 
 impl Project {
     pub(crate) fn new() -> Self {
         let folder = TempDir::with_prefix("ringcov-test-").unwrap();
         let root = folder.path().canonicalize().unwrap();
-        Self { _folder: folder, root }
+        Self { _folder: folder, root, run_options: Vec::new() }
+    }
+
+    /// A new project for each way in which user code can access memory, with that way forced.
+    pub(crate) fn in_each_tier() -> impl Iterator<Item = Self> {
+        ["never", "always"].into_iter().map(|tier| {
+            eprintln!("with --host-mmu {tier}");
+            Self { run_options: vec!["--host-mmu", tier], ..Self::new() }
+        })
     }
 
     pub(crate) fn root(&self) -> &Path {
@@ -82,7 +92,7 @@ impl Project {
     /// `ringcov run --quiet OPTIONS… -- WORDS…`, for a test that sets its streams or environment.
     pub(crate) fn run_command(&self, options: &[&str], words: &[&str]) -> Command {
         let mut command = self.command(RINGCOV);
-        command.args(["run", "--quiet"]).args(options).arg("--").args(words);
+        command.args(["run", "--quiet"]).args(&self.run_options).args(options).arg("--").args(words);
         command
     }
 

@@ -56,10 +56,10 @@ fn module_names(project: &Project) -> BTreeSet<String> {
 
 /// One guest serves all checks, since most of the cost is its boot.
 fn check_kernel(package: &str) {
-    let project = Project::new();
-    project.compile("counting/calls.c", &[]);
-    let script = format!(
-        "set -e
+    for project in Project::in_each_tier() {
+        project.compile("counting/calls.c", &[]);
+        let script = format!(
+            "set -e
         cat /proc/kallsyms >out/kallsyms
         cp calls alone; ./alone 1000
         for name in dummy eql dummy; do modprobe $name; rmmod $name; done
@@ -70,21 +70,22 @@ fn check_kernel(package: &str) {
         echo 0 >events/kprobes/enable
         cat trace >\"$OLDPWD/out/trace\"; cat kprobe_profile >\"$OLDPWD/out/profile\"
         echo $!",
-        PROBED.join(" ")
-    );
-    project.write("out/kallsyms", "");
-    let options = ["--kernel", package, "--summary", "summary.json", "--write", "out"];
-    let probed_pid = project.sh(&options, &format!("PATH=$PATH:/usr/sbin\n{script}")).success().text();
-    let symbols = project.read("out/kallsyms");
+            PROBED.join(" ")
+        );
+        project.write("out/kallsyms", "");
+        let options = ["--kernel", package, "--summary", "summary.json", "--write", "out"];
+        let probed_pid = project.sh(&options, &format!("PATH=$PATH:/usr/sbin\n{script}")).success().text();
+        let symbols = project.read("out/kallsyms");
 
-    assert_nothing_is_lost(&project);
-    assert!(!module_names(&project).contains("[anon]"));
-    assert_eq!(project.ringcov(&["ps"]).success().stderr, "", "there are gaps");
-    check_symbols(package, &symbols);
-    check_boot(&project, package);
-    check_contexts(&project, &symbols);
-    check_modules(&project);
-    check_probes(&project, &symbols, probed_pid.trim());
+        assert_nothing_is_lost(&project);
+        assert!(!module_names(&project).contains("[anon]"));
+        assert_eq!(project.ringcov(&["ps"]).success().stderr, "", "there are gaps");
+        check_symbols(package, &symbols);
+        check_boot(&project, package);
+        check_contexts(&project, &symbols);
+        check_modules(&project);
+        check_probes(&project, &symbols, probed_pid.trim());
+    }
 }
 
 fn check_symbols(package: &str, listed: &str) {
@@ -179,23 +180,24 @@ fn newer_kernel_is_counted_exactly() {
 
 #[test]
 fn a_kernel_without_types_is_counted_by_cr3_and_says_so() {
-    let project = Project::new();
-    let kernel = kernel("linux-image-cloud-amd64");
-    let mut image = kernel.image().elf().to_vec();
-    // The section names end the file.
-    let name = image.windows(6).rposition(|bytes| bytes == b"\0.BTF\0").unwrap();
-    image[name + 2] = b'X';
-    project.write("vmlinux", image);
-    let (_, code) = kernel.module_tree().into_iter().find(|(name, _)| name == "kernel").unwrap();
-    let modules = code.parent().unwrap().to_str().unwrap();
-    let options = ["--kernel", "vmlinux", "--kernel-modules", modules, "--summary", "summary.json"];
-    project.sh(&options, "/bin/true; /bin/true").success();
+    for project in Project::in_each_tier() {
+        let kernel = kernel("linux-image-cloud-amd64");
+        let mut image = kernel.image().elf().to_vec();
+        // The section names end the file.
+        let name = image.windows(6).rposition(|bytes| bytes == b"\0.BTF\0").unwrap();
+        image[name + 2] = b'X';
+        project.write("vmlinux", image);
+        let (_, code) = kernel.module_tree().into_iter().find(|(name, _)| name == "kernel").unwrap();
+        let modules = code.parent().unwrap().to_str().unwrap();
+        let options = ["--kernel", "vmlinux", "--kernel-modules", modules, "--summary", "summary.json"];
+        project.sh(&options, "/bin/true; /bin/true").success();
 
-    assert_nothing_is_lost(&project);
-    assert_eq!(module_names(&project), ["[anon]", "[kernel-anon]", "[kernel]"].map(String::from).into());
-    project.ringcov(&["ps"]).success().says("CONFIG_DEBUG_INFO_BTF").says("by CR3");
-    let spaces = project.rows(&["ps", "--ring", "user"]);
-    assert!(
-        spaces.len() > 2 && spaces.iter().all(|space| space["pid"].is_null() && space["cr3"].is_string())
-    );
+        assert_nothing_is_lost(&project);
+        assert_eq!(module_names(&project), ["[anon]", "[kernel-anon]", "[kernel]"].map(String::from).into());
+        project.ringcov(&["ps"]).success().says("CONFIG_DEBUG_INFO_BTF").says("by CR3");
+        let spaces = project.rows(&["ps", "--ring", "user"]);
+        assert!(
+            spaces.len() > 2 && spaces.iter().all(|space| space["pid"].is_null() && space["cr3"].is_string())
+        );
+    }
 }
