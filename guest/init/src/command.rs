@@ -74,6 +74,8 @@ fn execute(request: &Request) -> Errno {
         }
         match sys::execute(path, arguments, request.environment) {
             sys::ENOENT | sys::ENOTDIR => {}
+            // To a shell, a folder that may not be searched does not have the command.
+            sys::EACCES if !sys::exists(path) => {}
             sys::EACCES => failure = sys::EACCES,
             sys::ENOEXEC if is_text(path) => {
                 // SAFETY: the list has at least the shell and one word, and nothing borrows it.

@@ -195,6 +195,10 @@ pub(crate) fn execute(path: u64, arguments: u64, environment: u64) -> Errno {
     reading(59, [path, arguments, environment]).err().unwrap_or(ENOEXEC)
 }
 
+pub(crate) fn exists(path: u64) -> bool {
+    reading(21, [path, 0]).is_ok()
+}
+
 pub(crate) fn exit(status: u64) -> ! {
     loop {
         let _ = reading(60, [status]);

@@ -118,14 +118,16 @@ fn a_user_who_is_not_root_is_root_inside_unless_they_ask() {
          mkdir -p kernel/lib; cp -r \"$package/boot\" kernel; cp -r \"$package/lib/modules\" kernel/lib
          export XDG_CACHE_HOME=$PWD/cache PATH=/usr/bin:/bin; run='./ringcov run --quiet --write out --kernel'
          {become_user} $run kernel/boot/vmlinuz-* -- sh guest root
-         {become_user} $run kernel/boot/vmlinuz-* --user -- sh guest user",
+         {become_user} $run kernel/boot/vmlinuz-* --user -- sh guest user
+         mkdir -m 0 locked; export PATH=$PWD/locked:$PATH
+         {become_user} $run kernel/boot/vmlinuz-* -- no-such-command 2>/dev/null || echo $?; rmdir locked",
         crate::support::default_kernel().parent().unwrap().parent().unwrap(),
     );
     let output = host_script(&project, &script).success();
 
     assert_eq!(
         (output.text(), output.stderr),
-        (format!("0\n0\n{user}\n{user}\n"), "fine\nfine\n".to_owned())
+        (format!("0\n0\n{user}\n{user}\n127\n"), "fine\nfine\n".to_owned())
     );
     assert_eq!(["out/root", "out/user"].map(|name| project.path(name).metadata().unwrap().uid()), [user; 2]);
 }
