@@ -1,5 +1,8 @@
 //! The command line. Each command has a file that turns arguments into calls, and results into text.
 
+mod config;
+mod db;
+mod diff;
 mod kernel;
 mod options;
 mod profile;
@@ -16,7 +19,7 @@ use std::panic;
 use std::process::ExitCode;
 
 use anyhow::anyhow;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Exact kernel and user coverage of unmodified x86-64 software.
 #[derive(Parser)]
@@ -39,20 +42,28 @@ enum Command {
     Profile(Box<profile::Args>),
     Ps(Box<ps::Args>),
     Runs(runs::Args),
+    Diff(Box<diff::Args>),
+    Db(db::Args),
     Kernel(kernel::Args),
 }
 
 /// The status of a failed `run`, which stays clear of those that commands commonly exit with.
 const RUN_FAILED: u8 = 125;
 const FAILED: u8 = 2;
+const THRESHOLD_NOT_MET: u8 = 1;
 
 fn main() -> ExitCode {
     let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
     let failed = ExitCode::from(if is_run { RUN_FAILED } else { FAILED });
-    let cli = match Cli::try_parse() {
+    let mut words = std::env::args_os().collect();
+    let Ok(added) = config::extend(&Cli::command(), &mut words).inspect_err(print_error) else {
+        return failed;
+    };
+    let cli = match Cli::try_parse_from(words) {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
+            added.iter().filter(|_| error.use_stderr()).for_each(|line| resources::say(line));
             return if error.use_stderr() { failed } else { ExitCode::SUCCESS };
         }
     };
@@ -63,6 +74,8 @@ fn main() -> ExitCode {
         Command::Profile(args) => profile::main(*args),
         Command::Ps(args) => ps::main(*args),
         Command::Runs(args) => runs::main(args),
+        Command::Diff(args) => diff::main(*args),
+        Command::Db(args) => db::main(args),
         Command::Kernel(args) => kernel::main(args),
     });
     let result = result
@@ -72,7 +85,7 @@ fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         print_error(&error);
-        failed
+        if error.is::<report::ThresholdNotMet>() { ExitCode::from(THRESHOLD_NOT_MET) } else { failed }
     })
 }
 

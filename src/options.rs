@@ -11,4 +11,6 @@ pub(crate) struct DatabaseOptions {
     /// Download nothing
     #[arg(long)]
     pub(crate) offline: bool,
+    #[command(flatten)]
+    _config: crate::config::ConfigOptions,
 }

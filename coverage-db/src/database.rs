@@ -22,8 +22,8 @@ use crate::run::{Record, Run, read_json};
 use crate::writer::RunWriter;
 
 const RUNS: &str = "runs";
-const FILES: &str = "files";
-const DRAFTS: &str = "drafts";
+pub(crate) const FILES: &str = "files";
+pub(crate) const DRAFTS: &str = "drafts";
 
 #[derive(Debug, Clone)]
 pub struct Database {
@@ -149,12 +149,18 @@ impl Database {
         }
     }
 
-    fn run_path(&self, number: RunNumber) -> PathBuf {
+    /// Waits for the lock of that name, which lasts as long as the returned file.
+    pub(crate) fn lock(&self, name: &str) -> Result<File, Error> {
+        let path = self.folder.join(name);
+        File::create(&path).and_then(|file| file.lock().map(|()| file)).map_err(Error::io("lock", &path))
+    }
+
+    pub(crate) fn run_path(&self, number: RunNumber) -> PathBuf {
         self.folder.join(RUNS).join(format!("{number}.run"))
     }
 
     /// A file that is deleted unless it is given a name, locked for as long as its writer lives.
-    fn new_draft(&self) -> Result<NamedTempFile, Error> {
+    pub(crate) fn new_draft(&self) -> Result<NamedTempFile, Error> {
         let folder = self.folder.join(DRAFTS);
         let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(&folder);
         let draft = draft.map_err(Error::io("write in", &folder))?;
@@ -164,7 +170,7 @@ impl Database {
     }
 
     /// Deletes what writers that were killed left behind.
-    fn remove_abandoned_drafts(&self) {
+    pub(crate) fn remove_abandoned_drafts(&self) {
         // A younger draft may be just about to get its lock.
         let is_old = |file: &File| {
             let age = file.metadata().and_then(|metadata| metadata.modified()).map(|time| time.elapsed());

@@ -13,6 +13,8 @@ pub enum Error {
     Damaged { path: PathBuf, cause: &'static str },
     #[error("{} has format version {found}, and this ringcov reads up to {supported}: use a newer ringcov", path.display())]
     NewerFormat { path: PathBuf, found: u32, supported: u32 },
+    #[error("{} is no intact export ({}): copy it again, or make one with `ringcov db export`", path.display(), cause.escape_debug())]
+    BadExport { path: PathBuf, cause: String },
     #[error("the saved counts of a boot cannot be used ({0}): delete the boot snapshot")]
     UnusableSave(&'static str),
     #[error("cannot use the index {}: {cause}. It can be deleted, and is then made again", path.display())]

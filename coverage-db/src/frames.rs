@@ -190,6 +190,11 @@ impl FrameReader {
         Ok(content)
     }
 
+    /// Reads every frame.
+    pub(crate) fn verify(&self) -> Result<(), Error> {
+        self.frames.iter().try_for_each(|frame| self.read(frame).map(drop))
+    }
+
     pub(crate) fn damaged(&self, cause: &'static str) -> Error {
         Malformed(cause).in_file(&self.path)
     }

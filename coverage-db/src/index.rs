@@ -24,7 +24,7 @@ use crate::run::{Record, Run};
 use crate::shape::{Shape, for_each_piece};
 
 /// The name carries the version of the keys and values.
-const FOLDER: &str = "index-1";
+pub(crate) const FOLDER: &str = "index-1";
 const CACHE_SIZE: u64 = 8 << 20;
 
 // The first byte of a key.

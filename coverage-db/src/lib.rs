@@ -15,6 +15,8 @@ mod run;
 mod saved;
 mod shape;
 mod sum;
+mod transfer;
+mod upkeep;
 mod varint;
 mod writer;
 
@@ -28,4 +30,6 @@ pub use model::{
 };
 pub use run::{Record, Run};
 pub use sum::Counts;
+pub use transfer::{Export, Imported};
+pub use upkeep::Findings;
 pub use writer::{Encoded, RunWriter, TableWriter};

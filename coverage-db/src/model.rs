@@ -162,7 +162,7 @@ pub enum ModuleKind {
 /// The BLAKE3 hash of a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub struct ContentHash([u8; 32]);
+pub struct ContentHash(pub(crate) [u8; 32]);
 
 impl ContentHash {
     pub fn of(content: &[u8]) -> ContentHash {

@@ -104,6 +104,11 @@ impl Run {
         Ok(Run { number, identity: file.identity(), info, phases, spaces, modules, records, file })
     }
 
+    /// Checks the frames that opening it did not read.
+    pub(crate) fn verify(&self) -> Result<(), Error> {
+        self.file.verify()
+    }
+
     /// Visits each record's pieces. Records in the file's order cost one read of each frame.
     pub(crate) fn for_each_record<'a>(
         &self,

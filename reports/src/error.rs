@@ -16,6 +16,8 @@ pub enum Error {
     NoMatch(String),
     #[error("{option} {pattern} is not a valid pattern: {cause}")]
     BadPattern { option: &'static str, pattern: String, cause: String },
+    #[error("cannot use the patch {}: {cause}", path.display())]
+    BadPatch { path: PathBuf, cause: String },
     #[error("{} is not from ringcov, and would be replaced: name another folder with --html", .0.display())]
     ForeignFile(PathBuf),
     #[error("cannot write {}: {cause}", path.display())]

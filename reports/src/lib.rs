@@ -6,7 +6,10 @@
 mod analysis;
 mod blocks;
 pub mod coverage;
+pub mod diff;
 mod error;
+mod filter;
+pub mod formats;
 pub mod html;
 pub mod lcov;
 pub mod listing;
@@ -18,6 +21,7 @@ pub mod text;
 
 pub use analysis::{KernelFiles, KernelRequest, Notice, Resources};
 pub use error::Error;
+pub use filter::{LineFilter, Patch};
 pub use report::{Purpose, Report, Tally, Totals};
-pub use selection::{Criteria, Selection, SourcePatterns};
+pub use selection::{Criteria, Selection, SourcePatterns, choose_runs};
 pub use table::{Cell, Format, Table};

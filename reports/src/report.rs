@@ -8,11 +8,12 @@ use std::path::PathBuf;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use crate::analysis::{Analysed, Analysis, Depth};
+use crate::analysis::{Analysed, Analysis, Depth, flag_changed_sources};
 use crate::coverage::{Coverage, FileCoverage, ModuleCoverage};
+use crate::filter::{ChangedLines, LineFilter};
 use crate::profile::executed_functions;
 use crate::table::Cell;
-use crate::text::{grouped, percent};
+use crate::text::{grouped, line_ranges, percent};
 use crate::{Error, Format, Notice, Resources, Selection, Table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,24 +38,67 @@ pub(crate) struct ModuleReport {
     pub(crate) instructions: u64,
     /// Without debug info, only those of the functions in its symbol table.
     pub(crate) totals: Totals,
+    /// Its machine instructions that have a line.
+    pub(crate) code: Tally,
     /// The module's own share of each source file.
     pub(crate) files: Vec<(PathBuf, Totals)>,
 }
 
 impl<'a> Report<'a> {
-    pub fn new(
+    pub fn filtered(
         selection: &'a Selection,
         purpose: Purpose,
         resources: &Resources,
+        filter: LineFilter,
     ) -> Result<Report<'a>, Error> {
         let analysis = Analysis::new(selection, resources, Depth::Whole, purpose == Purpose::Sources)?;
         analysis.explain(resources, |module| module.is_selected());
         (resources.notify)(Notice::Step("Counting lines"));
-        let selected = analysis.modules.par_iter().enumerate().filter(|(_, module)| module.is_selected());
-        let (mut modules, parts): (Vec<_>, Vec<_>) =
-            selected.map(|(index, module)| join(index, module)).unzip();
+        let changed =
+            filter.patch.map(|patch| ChangedLines::find(patch, &analysis, resources)).transpose()?;
+        let mut selected: Vec<_> =
+            analysis.modules.iter().enumerate().filter(|(_, it)| it.is_selected()).collect();
+        // The order of a line's branches must not depend on that of the runs.
+        selected
+            .sort_by_key(|(_, it)| (&it.code.module.build_id, it.code.module.content, &it.code.module.name));
+        let report = |(index, module): (usize, &Analysed)| {
+            let mut coverage = join(module);
+            let has_lines = !coverage.files.is_empty();
+            filter.apply(&mut coverage, changed.as_ref(), resources);
+            flag_changed_sources(&mut coverage, module.code.module, &selection.database, resources);
+            (summarise(index, module, &coverage, has_lines || changed.is_some()), coverage)
+        };
+        let (mut modules, parts): (Vec<_>, Vec<_>) = selected.into_par_iter().map(report).unzip();
         modules.sort_by_key(|module| Reverse(module.instructions));
-        Ok(Report { coverage: Coverage::merge(parts), selection, analysis, modules })
+        let coverage = Coverage::merge(parts);
+        warn_of_changed_sources(&coverage, resources);
+        Ok(Report { coverage, selection, analysis, modules })
+    }
+
+    /// The machine instructions of all source files.
+    pub fn instruction_totals(&self) -> Tally {
+        Tally::of_instructions(&self.coverage.files)
+    }
+
+    /// A row per source file, with its lines that never ran.
+    pub fn missed_lines(&self, format: Format) -> Table {
+        let mut table = Table::new(match format {
+            Format::Table => &["lines", "branches", "file", "missed"],
+            _ => &["file", "lines_hit", "lines", "branches_hit", "branches", "missed"],
+        });
+        for file in &self.coverage.files {
+            let Totals { lines, branches, .. } = Totals::of(file);
+            let name = Cell::text(file.path.to_string_lossy());
+            let missed =
+                Cell::text(line_ranges(file.lines.iter().filter(|it| it.count == 0).map(|it| it.line)));
+            if format == Format::Table {
+                table.push([lines.cell(), branches.cell(), name, missed]);
+            } else {
+                let [a, b, c, d] = [lines.hit, lines.all, branches.hit, branches.all].map(Cell::Count);
+                table.push([name, a, b, c, d, missed]);
+            }
+        }
+        table
     }
 
     /// Over all source files.
@@ -66,7 +110,7 @@ impl<'a> Report<'a> {
     pub fn summary(&self, format: Format) -> Table {
         let for_people = format == Format::Table;
         let mut table = Table::new(if for_people {
-            &["instructions", "addresses", "lines", "functions", "branches", "module"]
+            &["instructions", "addresses", "lines", "functions", "branches", "code", "module"]
         } else {
             &[
                 "module",
@@ -78,6 +122,8 @@ impl<'a> Report<'a> {
                 "functions",
                 "branches_hit",
                 "branches",
+                "code_hit",
+                "code",
             ]
         });
         for module in &self.modules {
@@ -87,29 +133,48 @@ impl<'a> Report<'a> {
             let instructions = Cell::Count(module.instructions);
             let Totals { lines, functions, branches } = module.totals;
             if for_people {
-                table.push([instructions, addresses, lines.cell(), functions.cell(), branches.cell(), name]);
+                let [a, b, c, d] = [lines, functions, branches, module.code].map(Tally::cell);
+                table.push([instructions, addresses, a, b, c, d, name]);
             } else {
                 let [a, b, c, d, e, f] =
                     [lines.hit, lines.all, functions.hit, functions.all, branches.hit, branches.all]
                         .map(Cell::Count);
-                table.push([name, instructions, addresses, a, b, c, d, e, f]);
+                let [g, h] = [module.code.hit, module.code.all].map(Cell::Count);
+                table.push([name, instructions, addresses, a, b, c, d, e, f, g, h]);
             }
         }
         table
     }
 }
 
-fn join(index: usize, module: &Analysed) -> (ModuleReport, ModuleCoverage) {
+fn warn_of_changed_sources(coverage: &Coverage, resources: &Resources) {
+    let mut changed = coverage.files.iter().filter(|file| file.is_changed);
+    let Some(first) = changed.next().map(|file| file.path.display()) else { return };
+    let files = match changed.count() {
+        0 => first.to_string(),
+        others => format!("{first} and {others} more"),
+    };
+    let warning =
+        format!("{files} changed after the build, so counts may be on the wrong lines: build and run again");
+    (resources.notify)(Notice::Warning(warning));
+}
+
+fn join(module: &Analysed) -> ModuleCoverage {
     let symbols = &module.symbols;
     let mut coverage = ModuleCoverage::join(symbols, &module.executed, module.within.as_deref());
     let unselected =
         (0..).zip(&symbols.files).filter(|&(id, _)| !module.selects_file(Some(symbols::FileId(id))));
     let unselected: FxHashSet<_> = unselected.map(|(_, file)| file.path.as_os_str()).collect();
     coverage.files.retain(|file| !unselected.contains(file.path.as_os_str()));
+    coverage
+}
 
+/// Unless it goes `by_lines`, the functions are those of the symbol table.
+fn summarise(index: usize, module: &Analysed, coverage: &ModuleCoverage, by_lines: bool) -> ModuleReport {
+    let symbols = &module.symbols;
     let files: Vec<_> = coverage.files.iter().map(|file| (file.path.clone(), Totals::of(file))).collect();
     let mut totals: Totals = files.iter().map(|&(_, totals)| totals).sum();
-    if files.is_empty() && symbols.lists_all_functions {
+    if !by_lines && symbols.lists_all_functions {
         let mut entries: Vec<_> = symbols.functions.iter().map(|function| function.entry).collect();
         entries.dedup();
         totals.functions = Tally {
@@ -117,10 +182,11 @@ fn join(index: usize, module: &Analysed) -> (ModuleReport, ModuleCoverage) {
             all: entries.into_iter().filter(|&entry| module.selects(entry)).count() as u64,
         };
     }
-    (ModuleReport { index, instructions: module.code.instructions(), totals, files }, coverage)
+    let code = Tally::of_instructions(&coverage.files);
+    ModuleReport { index, instructions: module.code.instructions(), totals, code, files }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Tally {
     pub hit: u64,
     pub all: u64,
@@ -136,6 +202,11 @@ pub struct Totals {
 impl Tally {
     fn of(hits: impl Iterator<Item = bool>) -> Tally {
         hits.fold(Tally::default(), |tally, is_hit| tally + Tally { hit: is_hit.into(), all: 1 })
+    }
+
+    pub(crate) fn of_instructions<'a>(files: impl IntoIterator<Item = &'a FileCoverage>) -> Tally {
+        let lines = files.into_iter().flat_map(|file| &file.instructions);
+        lines.fold(Tally::default(), |sum, line| sum + Tally { hit: line.hit.into(), all: line.all.into() })
     }
 
     pub fn percent(self) -> String {

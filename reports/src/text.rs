@@ -30,6 +30,16 @@ pub(crate) fn shell_line(words: &[String]) -> String {
     words.iter().map(quote).collect::<Vec<_>>().join(" ")
 }
 
+/// As in `3-5 9`, of ascending lines.
+pub(crate) fn line_ranges(lines: impl IntoIterator<Item = u32>) -> String {
+    let lines: Vec<_> = lines.into_iter().collect();
+    let range = |lines: &[u32]| match lines {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => lines[0].to_string(),
+    };
+    lines.chunk_by(|a, b| b - a == 1).map(range).collect::<Vec<_>>().join(" ")
+}
+
 /// As in 1,234,567.
 pub fn grouped(number: u64) -> String {
     let mut digits = number.to_string();

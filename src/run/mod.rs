@@ -49,6 +49,11 @@ pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
         match crate::report::after_run(&args.report, &args.database, outcome.run, progress) {
             // The selection may name what a run that was cut short never reached. Its status says more.
             Err(error) if !matches!(outcome.ending, Ending::Exited(_)) => crate::print_error(&error),
+            Err(error)
+                if error.is::<crate::report::ThresholdNotMet>() && outcome.ending.exit_status() != 0 =>
+            {
+                crate::print_error(&error);
+            }
             result => result?,
         }
     }

@@ -6,5 +6,6 @@ mod kernels;
 mod real_programs;
 mod reports;
 mod run;
+mod sharing;
 mod support;
 mod symbols;

@@ -77,7 +77,10 @@ impl ModuleFiles {
             let is_worth_it = selection.modules.len() == 1
                 || group.iter().any(|(it, _)| it.module.kind != ModuleKind::Vdso);
             let found = (resources.find_kernel)(&KernelRequest {
-                kernel: &first.kernel.0,
+                kernel: &Kernel {
+                    image: selection.database.kernel_image(&first.kernel.0),
+                    ..first.kernel.0.clone()
+                },
                 build_id: &first.kernel.1.as_deref().map(from_hex).unwrap_or_default(),
                 modules: &names.collect::<Vec<_>>(),
                 download: download && is_worth_it,

@@ -2,6 +2,7 @@
 //!
 //! Debug info is costly to fetch and to read, so each command says how much of it it needs.
 
+mod changed;
 mod code;
 mod files;
 mod totals;
@@ -13,6 +14,7 @@ use coverage_db::{Counts, ModuleKind};
 use rayon::prelude::*;
 use symbols::{Extent, ModuleFile, SearchOptions, Symbols};
 
+pub(crate) use self::changed::flag_changed_sources;
 pub(crate) use self::code::Code;
 pub use self::files::{KernelFiles, KernelRequest, Notice, Resources};
 pub(crate) use self::files::{ModuleFiles, is_from_kernel};
@@ -94,6 +96,16 @@ impl<'a> Analysis<'a> {
         }
     }
 
+    /// What names of sources are relative to: the top of the repository around the working directory,
+    /// or else that directory, and the kernels' sources.
+    pub(crate) fn source_roots(&self) -> Vec<PathBuf> {
+        let repository = std::env::current_dir().map(|here| {
+            here.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&here).to_owned()
+        });
+        let kernels = self.kernel_sources.iter().filter_map(|root| root.canonicalize().ok());
+        repository.into_iter().chain(kernels).collect()
+    }
+
     fn load(
         selection: &'a Selection,
         resources: &Resources,
@@ -166,6 +178,12 @@ impl Analysed<'_> {
         self.is_within(address)
             && (self.sources.is_none()
                 || self.selects_file(self.symbols.line_at(address).map(|line| line.file)))
+    }
+
+    /// Code without an ELF file is taken for 64-bit.
+    pub(crate) fn bitness(&self) -> u32 {
+        let layout = &self.symbols.layout;
+        if layout.is_64_bit || layout.segments.is_empty() { 64 } else { 32 }
     }
 
     pub(crate) fn is_within(&self, address: u64) -> bool {

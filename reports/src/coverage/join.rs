@@ -71,11 +71,17 @@ impl ModuleCoverage {
                 (functions[index].count, functions[index].is_hit) = (sum.count, true);
             }
         }
-        for (file, branch) in branches::find(symbols, executed, within) {
-            if line_mut(&mut files, SourceLine { file, line: branch.line }).is_some() {
-                files[file.0 as usize].branches.push(branch);
+        for decoded in branches::find(symbols, executed, within) {
+            for (file, branch) in decoded.branches {
+                if line_mut(&mut files, SourceLine { file, line: branch.line }).is_some() {
+                    files[file.0 as usize].branches.push(branch);
+                }
+            }
+            for (file, instructions) in decoded.instructions {
+                files[file.0 as usize].instructions.push(instructions);
             }
         }
+        files.par_iter_mut().for_each(FileCoverage::sort_machine_code);
         files.retain(|file| !file.lines.is_empty());
         Self { files }
     }

@@ -20,6 +20,7 @@ impl Coverage {
 impl FileCoverage {
     fn absorb(&mut self, other: &mut Self) {
         self.is_packaged &= other.is_packaged;
+        self.is_changed |= other.is_changed;
         self.lines.append(&mut other.lines);
         self.lines.sort_by_key(|line| line.line);
         self.lines.dedup_by(|next, kept| {
@@ -42,6 +43,19 @@ impl FileCoverage {
         });
 
         self.branches.append(&mut other.branches);
+        self.instructions.append(&mut other.instructions);
+        self.sort_machine_code();
+    }
+
+    /// Puts branches and instructions in the order of their lines.
+    pub(super) fn sort_machine_code(&mut self) {
         self.branches.sort_by_key(|branch| branch.line);
+        self.instructions.sort_by_key(|instructions| instructions.line);
+        self.instructions.dedup_by(|next, kept| {
+            if next.line == kept.line {
+                (kept.hit, kept.all) = (kept.hit + next.hit, kept.all + next.all);
+            }
+            next.line == kept.line
+        });
     }
 }

@@ -13,6 +13,8 @@ mod tally;
 
 use std::path::PathBuf;
 
+use serde::Serialize;
+
 pub use profile::{FunctionProfile, LineProfile, by_function, by_line};
 
 /// What ran at one address, summed over the selection. Slices of these are sorted by address. An
@@ -43,19 +45,24 @@ pub struct FileCoverage {
     pub exists: bool,
     /// Whether the path comes from a distribution's debug info rather than from the user's own build.
     pub is_packaged: bool,
+    /// Whether it was modified after a module was built from it.
+    pub is_changed: bool,
     /// The lines that have code, in order.
     pub lines: Vec<LineCoverage>,
     /// By line, then name.
     pub functions: Vec<FunctionCoverage>,
     /// By line, then module and address. Each lies on one of `lines`.
     pub branches: Vec<BranchCoverage>,
+    /// By line, each once. A line without a statement may have some too.
+    pub instructions: Vec<InstructionCoverage>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct LineCoverage {
     pub line: u32,
     pub count: u64,
     /// Some of what ran for it was not the file's code.
+    #[serde(rename = "patched", skip_serializing_if = "std::ops::Not::not")]
     pub is_patched: bool,
 }
 
@@ -72,11 +79,19 @@ pub struct FunctionCoverage {
 }
 
 /// One conditional jump instruction, and so two branches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct BranchCoverage {
     pub line: u32,
     pub taken: u64,
     pub not_taken: u64,
+}
+
+/// How many of a line's machine instructions ran, padding aside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct InstructionCoverage {
+    pub line: u32,
+    pub hit: u32,
+    pub all: u32,
 }
 
 #[derive(Debug, Default)]

@@ -6,7 +6,7 @@ use crate::Error;
 use crate::text::shell_line;
 
 /// Ascending. Only a name needs the catalogue.
-pub(super) fn choose(database: &Database, wanted: &[String]) -> Result<Vec<RunNumber>, Error> {
+pub fn choose(database: &Database, wanted: &[String]) -> Result<Vec<RunNumber>, Error> {
     let all = database.run_numbers()?;
     let latest = *all.last().ok_or_else(|| Error::NoRuns(database.folder().to_owned()))?;
     let mut chosen = if wanted.is_empty() { vec![latest] } else { Vec::new() };

@@ -48,6 +48,8 @@ fn what_lcov_2_would_refuse_is_left_out() {
         path: build.root.join("twenty.cc"),
         exists: true,
         is_packaged: false,
+        is_changed: false,
+        instructions: Vec::new(),
         lines: lines(&[(2, 3), (4, 0), (6, 1), (9, 0), (13, 2), (21, 1)]),
         functions: vec![
             function(1, "entered_earlier", 0, true),
