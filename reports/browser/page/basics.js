@@ -89,9 +89,12 @@ const pieces = new Map();
 /** @type {Map<string, (content: unknown) => void>} */
 const awaitedPieces = new Map();
 
-/** Each piece calls this. @param {string} name @param {string} json */
-function ringcovLoaded(name, json) {
-  awaitedPieces.get(name)?.(JSON.parse(json));
+/** Each piece calls this. @param {string} name @param {string} packed JSON, deflated, in base 64. */
+function ringcovLoaded(name, packed) {
+  const letters = atob(packed);
+  const bytes = new Uint8Array(letters.length).map((_, at) => letters.charCodeAt(at));
+  const json = new Blob([bytes]).stream().pipeThrough(new DecompressionStream('deflate'));
+  awaitedPieces.get(name)?.(new Response(json).json());
 }
 
 /** @template Piece @param {string} name @returns {Promise<Piece>} */
@@ -107,7 +110,7 @@ function load(name) {
     };
     document.head.append(script);
   });
-  if (!name.startsWith('file-')) pieces.set(name, piece);
+  if (!/^(?:file|listing)-/.test(name)) pieces.set(name, piece);
   return /** @type {Promise<Piece>} */ (piece);
 }
 

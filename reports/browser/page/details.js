@@ -36,7 +36,7 @@ async function moduleView(number) {
       title: 'Function',
       kind: 'name',
       key: (row) => row[0],
-      cell: (row) => [functionLink(row), row[3] !== null && h('small', '', index.files[row[3]][0])],
+      cell: (row) => [functionLink(row, number), row[3] !== null && h('small', '', index.files[row[3]][0])],
     },
     countColumn('Calls', (row) => row[1]),
     instructionsColumn((row) => row[2], module.instructions, relativeBar(functions, (row) => row[2])),
@@ -47,7 +47,10 @@ async function moduleView(number) {
       title: 'Address',
       kind: 'name',
       key: ([section, address]) => `${section ?? ''} ${address.padStart(18)}`,
-      cell: ([section, address]) => h('span', 'code', section === null ? address : `${section}+${address}`),
+      cell: ([section, address, , , , page]) => {
+        const text = section === null ? address : `${section}+${address}`;
+        return page === null ? h('span', 'code', text) : h('a', { class: 'code', href: listingLink(number, page, (section ?? '') + address) }, text);
+      },
     },
     countColumn('Bytes', (row) => row[2]),
     countColumn('Count', (row) => row[3]),
@@ -70,7 +73,9 @@ async function moduleView(number) {
   const node = h('div', 'page',
     h('header', 'heading',
       h('h1', 'crumbs', h('a', { href: '#modules' }, 'Modules'), h('span', 'slash', '›'), h('strong', '', module.name)),
-      module.buildId !== null && h('p', '', h('span', 'chip', `Build id ${module.buildId}`))),
+      h('p', '',
+        module.buildId !== null && h('span', 'chip', `Build id ${module.buildId}`),
+        module.listingPages > 0 && h('a', { class: 'chip', href: listingLink(number, 0) }, 'Disassembly of code without lines'))),
     module.advice !== null && h('p', 'notice', module.advice),
     h('div', 'cards',
       card('Instructions', grouped(module.instructions), bar([['work', module.instructions]], whole), share),

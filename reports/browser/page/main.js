@@ -1,4 +1,4 @@
-// Shows the view that the address names: #source/PATH:LINE, #modules/N, #processes, or the overview.
+// Shows the view that the address names: #source/PATH:LINE, #modules/N, #modules/N/PAGE/ADDRESS, #processes, or the overview.
 
 /** @type {{place: string, view: View} | null} */
 let shown = null;
@@ -12,6 +12,8 @@ function viewOf(place) {
   if (place === 'processes') return processesView();
   if (place === 'modules') return modulesView();
   if (section === 'modules' && /^\d+$/.test(rest) && index.modules[Number(rest)]) return moduleView(Number(rest));
+  const [, module, page, start] = (section === 'modules' && /^(\d+)\/(\d+)\/(.*)$/.exec(rest)) || [];
+  if (index.modules[Number(module)]) return listingView(Number(module), Number(page), decodeURIComponent(start ?? ''));
   throw new Error(`This report has no ${decodeURIComponent(place)}.`);
 }
 

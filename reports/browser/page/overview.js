@@ -62,12 +62,32 @@ function hottestTable() {
       title: 'Function',
       kind: 'name',
       key: ([, row]) => row[0],
-      cell: ([module, row]) => [functionLink(row, `#modules/${module}`), h('small', '', index.modules[module].name)],
+      cell: ([module, row]) => [functionLink(row, module), h('small', '', index.modules[module].name)],
     },
     countColumn('Calls', ([, row]) => row[1]),
     instructionsColumn(([, row]) => row[2], allWork(index), relativeBar(index.hottest, ([, row]) => row[2])),
   ];
   return table(index.hottest, columns, { sortBy: 2 });
+}
+
+/** @param {NonNullable<IndexPiece['comparison']>} comparison */
+function differencesPanel({ names, files }) {
+  /** @param {Difference} row */
+  const path = ([file]) => (typeof file === 'string' ? file : index.files[file][0]);
+  /** @type {Column<Difference>[]} */
+  const columns = [
+    {
+      title: 'File',
+      kind: 'name',
+      key: path,
+      cell: (row) => (typeof row[0] === 'string' ? path(row) : h('a', { class: 'file', href: sourceLink(path(row)) }, path(row))),
+    },
+    countColumn(`− Only in ${names[0]}`, (row) => row[1]),
+    countColumn(`+ Only in ${names[1]}`, (row) => row[2]),
+  ];
+  const [first, second] = /** @type {const} */ ([1, 2]).map((side) => files.reduce((sum, row) => sum + row[side], 0));
+  const title = `${counted(second, 'line')} ran only in ${names[1]}, and ${grouped(first)} only in ${names[0]}`;
+  return panel(title, `All other figures are of ${names[1]}`, table(files, columns, { sortBy: 2, limit: 15, filter: 'Filter by path' }));
 }
 
 /** @returns {View} */
@@ -82,6 +102,7 @@ function overviewView() {
   const node = h('div', 'page',
     runHeading(),
     index.warnings.slice(0, 10).map((warning) => h('p', 'notice', warning)),
+    index.comparison && differencesPanel(index.comparison),
     h('div', 'cards',
       card('Instructions', grouped(work), workBar(index, work), workLegend(index)),
       coverageCards(top.totals)),

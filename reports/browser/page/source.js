@@ -5,14 +5,15 @@
 
 const LINE_HEIGHT = 20;
 const CHUNK_LINES = 100;
-const MARKS = { hit: '✓', partial: '◐', missed: '✗' };
+const MARKS = { hit: '✓', partial: '◐', missed: '✗', gained: '+', lost: '−' };
 
 /**
  * @typedef {object} Line
  * @property {number} count
- * @property {keyof typeof MARKS} state
+ * @property {'hit' | 'partial' | 'missed'} state
  * @property {[taken: number, notTaken: number][]} jumps
  * @property {boolean} isPatched
+ * @property {'gained' | 'lost' | false} change In a comparison, if only one side ran it.
  */
 
 /** The lines that have code, in order. @param {SourcePiece} piece */
@@ -20,8 +21,10 @@ function linesOf(piece) {
   /** @type {Map<number, Line>} */
   const lines = new Map();
   const patched = new Set(piece.patched);
+  const before = piece.before && new Set(piece.before);
   for (const [number, count] of piece.lines) {
-    lines.set(number, { count, state: count ? 'hit' : 'missed', jumps: [], isPatched: patched.has(number) });
+    const change = before !== null && before.has(number) !== count > 0 && (count ? 'gained' : 'lost');
+    lines.set(number, { count, state: count ? 'hit' : 'missed', jumps: [], isPatched: patched.has(number), change });
   }
   for (const [number, taken, notTaken] of piece.branches) {
     const line = lines.get(number);
@@ -36,11 +39,11 @@ function lineRow(path, number, line, code) {
   const link = h('a', { class: 'number', href: sourceLink(path, number), tabindex: '-1' }, String(number));
   if (!line) return h('div', 'line', link, h('code', '', code));
   const ways = line.jumps.flat();
-  return h('div', `line ${line.state}`,
+  return h('div', `line ${line.state} ${line.change || ''}`,
     link,
     h('span', 'count', line.isPatched && '† ', line.count < 1e7 ? grouped(line.count) : compact(line.count)),
     h('span', 'ways', ways.length > 0 && `${ways.filter(Boolean).length}/${ways.length}`),
-    h('span', { 'class': 'mark', 'role': 'img', 'aria-label': line.state }, MARKS[line.state]),
+    h('span', { 'class': 'mark', 'role': 'img', 'aria-label': line.change || line.state }, MARKS[line.change || line.state]),
     h('code', '', code));
 }
 
@@ -51,7 +54,9 @@ function lineDetails(number, line) {
   const jumps = line.count === 0 ? [] : line.jumps.map(([taken, notTaken]) =>
     h('span', taken && notTaken ? 'chip' : 'chip partial', `jump taken ${grouped(taken)}, not taken ${grouped(notTaken)}`));
   const patched = line.isPatched ? [h('span', 'chip', '† patched at run time')] : [];
-  return [title, h('span', '', line.count ? `ran ${counted(line.count, 'time')}` : 'never ran'), ...patched, ...jumps];
+  const side = line.change ? [h('span', 'chip', `only in ${index.comparison?.names[line.change === 'lost' ? 0 : 1]}`)] : [];
+  const ran = h('span', '', line.count ? `ran ${counted(line.count, 'time')}` : 'never ran');
+  return [title, ran, ...side, ...patched, ...jumps.slice(0, 4)];
 }
 
 /**
@@ -141,7 +146,15 @@ async function sourceView(node) {
   const pane = codePane([...rows.values()], text);
   const details = h('footer', { 'class': 'details', 'aria-live': 'polite' }, h('span', 'faint', piece.path));
   const functions = outline(node.path, piece);
+  const drawer = h('div', { class: 'drawer', hidden: '' });
   let current = 0;
+
+  const fillDrawer = async () => {
+    if (drawer.hidden) return;
+    /** @type {Record<number, LineDetails>} */
+    const all = piece.hasDetails ? await load(`lines-${node.file}`) : {};
+    drawer.replaceChildren(...drawerContent(all[current], `${piece.path}:${current}`));
+  };
 
   /** @param {number} number */
   const select = (number) => {
@@ -150,6 +163,7 @@ async function sourceView(node) {
     rows.get(number)?.classList.add('current');
     details.replaceChildren(...lineDetails(number, lines.get(number)));
     if (functions) followInOutline(functions, piece.functions.findLastIndex(([line]) => line <= number));
+    fillDrawer().catch((error) => drawer.replaceChildren(h('p', 'notice', String(error))));
     history.replaceState(null, '', sourceLink(node.path, number));
     const top = [...rows.keys()].findIndex((each) => each >= number) * LINE_HEIGHT;
     if (top < pane.scrollTop || top > pane.scrollTop + pane.clientHeight - LINE_HEIGHT) {
@@ -165,20 +179,38 @@ async function sourceView(node) {
   };
   const misses = stretchStarts(lines, (line) => line.state !== 'hit' && line.state);
   const hits = stretchStarts(lines, (line) => line.count > 0);
+  const changes = stretchStarts(lines, (line) => line.change);
+  /** @type {Record<string, () => void>} */
   const keys = { ...upKey(node), n: step(misses, true), p: step(misses, false), j: step(hits, true), k: step(hits, false) };
+  keys.d = step(changes, true);
+  /** @param {boolean} isOpen */
+  const setDrawer = (isOpen) => {
+    drawer.hidden = !isOpen;
+    for (const key of ['ArrowUp', 'ArrowDown']) {
+      if (isOpen) keys[key] = step([...lines.keys()], key === 'ArrowDown');
+      else delete keys[key];
+    }
+    select(current || (hits.at(0) ?? 1));
+  };
+  keys.i = () => setDrawer(drawer.hidden);
+  keys.Escape = () => drawer.hidden || setDrawer(false);
   pane.addEventListener('click', ({ target }) => {
     const number = /** @type {Element} */ (target).closest('.line')?.firstChild?.textContent;
-    if (number && getSelection()?.isCollapsed) select(Number(number));
+    if (!number || !getSelection()?.isCollapsed) return;
+    select(Number(number));
+    if (lines.has(current) && !(target instanceof HTMLAnchorElement)) setDrawer(true);
   });
 
   const tallies = ['Lines', 'Functions', 'Branches'].map((title, at) => node.totals[2 * at + 1] > 0 &&
     h('span', 'figure', h('span', 'faint', title), tallyCell(node.totals[2 * at], node.totals[2 * at + 1])));
   const steppers = h('span', 'steppers',
+    changes.length > 0 && button('Next difference', keys.d, h('kbd', '', 'd')),
+    button('Instructions', keys.i, h('kbd', '', 'i')),
     misses.length > 0 && [button('Previous miss', keys.p, h('kbd', '', 'p')), button('Next miss', keys.n, h('kbd', '', 'n'))],
     hits.length > 0 && button('Next hit', keys.j, h('kbd', '', 'j')));
   const problem = piece.problem !== null
     ? `${piece.path} cannot be shown: ${piece.problem}. Pass --source-dir or --path-map to ringcov report.`
-    : rows.size > code.length && 'This file is shorter than its debug info says: it has changed since it was compiled.';
+    : (piece.isChanged || rows.size > code.length) && 'This file has changed since it was compiled, so counts may be on the wrong lines.';
   return {
     title: node.name,
     tab: 'source',
@@ -187,6 +219,7 @@ async function sourceView(node) {
       h('header', '', breadcrumbs(node), tallies),
       problem && h('p', 'notice', problem),
       h('div', 'columns', functions, pane, piece.text !== null && overviewStrip(lines, rows.size, pane)),
+      drawer,
       h('div', 'bottom', details, steppers)),
     show: (line) => {
       if (line) select(line);

@@ -98,8 +98,8 @@ function relativeBar(rows, countOf) {
   return (/** @type {Row} */ row) => bar([['work', countOf(row)]], most);
 }
 
-/** @param {FunctionRow} row @param {string | null} [otherwise] Where it leads if it has no source. */
-function functionLink([name, , , file, line], otherwise = null) {
-  const href = file === null ? otherwise : sourceLink(index.files[file][0], line);
+/** To its source, or else its disassembly. @param {FunctionRow} row @param {number} module */
+function functionLink([name, , , file, line, listing], module) {
+  const href = file !== null ? sourceLink(index.files[file][0], line) : listing && listingLink(module, ...listing);
   return href === null ? h('span', { class: 'code', title: name }, name) : h('a', { class: 'code', title: name, href }, name);
 }

@@ -3,8 +3,10 @@
 /** Hit and all: of lines, then functions, then branches. */
 type Totals = [number, number, number, number, number, number];
 
-type FunctionRow = [name: string, count: number, instructions: number, file: number | null, line: number | null];
-type BlockRow = [section: string | null, address: string, size: number, count: number, instructions: number];
+/** A page of a module's disassembly, and a section and address on it. */
+type ListingPlace = [page: number, place: string];
+type FunctionRow = [name: string, count: number, instructions: number, file: number | null, line: number | null, listing: ListingPlace | null];
+type BlockRow = [section: string | null, address: string, size: number, count: number, instructions: number, page: number | null];
 
 interface Work {
   user: number;
@@ -31,6 +33,7 @@ interface Module {
   instructions: number;
   totals: Totals;
   advice: string | null;
+  listingPages: number;
 }
 
 interface IndexPiece extends Work {
@@ -42,6 +45,8 @@ interface IndexPiece extends Work {
   hottest: [module: number, row: FunctionRow][];
   busiest: Process[];
   processes: number;
+  /** Files are named by path where this report, which is of the second side, lacks them. */
+  comparison: { names: [string, string]; files: Difference[] } | null;
 }
 
 interface ModulePiece {
@@ -50,7 +55,27 @@ interface ModulePiece {
   blocks: BlockRow[];
 }
 
+type Difference = [file: number | string, onlyFirst: number, onlySecond: number];
+
+interface CodeGroup {
+  module: string;
+  section: string | null;
+  function: string | null;
+  rows: [address: string, text: string, count: number, taken: number | null, faults: number, isPatched: number][];
+}
+
+interface LineDetails {
+  code: CodeGroup[];
+  more: number;
+  runners: [runner: [command: string, phase: string] | null, count: number][];
+}
+
 interface SourcePiece {
+  isChanged: boolean;
+  /** Whether there is a piece with the details of its lines. */
+  hasDetails: boolean;
+  /** In a comparison, the lines that ran on the first side. */
+  before: number[] | null;
   path: string;
   text: string | null;
   problem: string | null;

@@ -40,6 +40,15 @@ await browse(async (page, requests) => {
   await page.reload();
   assert.equal(await current(), '19');
 
+  await page.keyboard.press('i');
+  await page.locator('.drawer .instruction.partial', { hasText: 'never fell through' }).waitFor();
+  await page.locator('.line code').nth(7).click();
+  await page.locator('.drawer .instruction.hit', { hasText: /^10✓0x[0-9a-f]+imul +eax, eax$/ }).waitFor();
+  assert.deepEqual(await page.locator('.runners li').allTextContents(), ['sample in command7', '=<img src=x>\x1bc in command3']);
+  await page.keyboard.press('ArrowDown');
+  await page.locator('.drawer .instruction', { hasText: 'ret' }).waitFor();
+  assert.equal(await page.locator('img').count(), 0);
+
   const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
   const light = await background();
   await page.emulateMedia({ colorScheme: 'dark' });
@@ -55,6 +64,10 @@ await browse(async (page, requests) => {
   assert.equal(await page.locator('img, i').count(), 0);
   await page.locator('details[open]').getByRole('link', { name: /\/sample$/ }).click();
   assert.equal(await page.getByRole('row', { name: /^square/ }).getByRole('cell').nth(1).textContent(), '10');
+
+  // The C library's start-up code has symbols, but no lines.
+  await page.getByRole('link', { name: '_start', exact: true }).click();
+  assert.match(await page.locator('.instruction.current').textContent() ?? '', /^1✓0x[0-9a-f]+xor +ebp, ebp$/);
 
   await page.goto(page.url().replace(/#.*/, '#source/<b>gone'));
   assert.equal(await page.getByRole('alert').textContent(), 'This report has no source/<b>gone.');

@@ -13,21 +13,24 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::listing::Row;
 use super::names::tree_paths;
-use crate::analysis::Analysed;
 use crate::blocks::blocks;
 use crate::coverage::FunctionProfile;
 use crate::profile::{executed_functions, function_identity};
-use crate::report::ModuleReport;
 use crate::text::shell_line;
 use crate::{Error, Report, Totals};
 
 /// How many functions and processes the overview shows.
 const TOP: usize = 10;
+/// How many instructions a page of disassembly has.
+pub(super) const LISTING_PAGE: usize = 2000;
 
 pub(super) struct Pieces<'a> {
     report: &'a Report<'a>,
     file_numbers: FxHashMap<&'a OsStr, usize>,
+    /// For each module, the disassembly of its code that has no line, by address.
+    pub(super) without_lines: Vec<&'a [Row]>,
     pub(super) processes: Vec<Process<'a>>,
 }
 
@@ -48,24 +51,28 @@ pub(super) struct Process<'a> {
     modules: BTreeMap<usize, u64>,
 }
 
-/// Its name, count, instructions, file and line.
-type FunctionRow<'a> = (Cow<'a, str>, u64, u64, Option<usize>, Option<u32>);
+/// Its name, count, instructions, file and line, and where its disassembly is.
+type FunctionRow<'a> = (Cow<'a, str>, u64, u64, Option<usize>, Option<u32>, Option<(usize, String)>);
+/// Its section, address, size, count, instructions and page of disassembly.
+type BlockRow<'a> = (Option<&'a str>, String, u64, u64, u64, Option<usize>);
 
 #[derive(Serialize)]
 pub(super) struct ModulePiece<'a> {
     files: Vec<(usize, [u64; 6])>,
     functions: Vec<FunctionRow<'a>>,
-    /// The section, address, size, count and instructions of each block outside all functions.
-    blocks: Vec<(Option<&'a str>, String, u64, u64, u64)>,
+    /// Those outside all functions.
+    blocks: Vec<BlockRow<'a>>,
 }
 
 impl<'a> Pieces<'a> {
-    pub(super) fn new(report: &'a Report<'a>) -> Result<Pieces<'a>, Error> {
+    pub(super) fn new(report: &'a Report<'a>, listings: &'a [Vec<Row>]) -> Result<Pieces<'a>, Error> {
         let file_numbers = report.coverage.files.iter().map(|file| file.path.as_os_str()).zip(0..).collect();
-        Ok(Pieces { report, file_numbers, processes: processes(report)? })
+        let without_lines =
+            listings.iter().map(|rows| &rows[..rows.partition_point(|row| row.line.is_none())]).collect();
+        Ok(Pieces { report, file_numbers, without_lines, processes: processes(report)? })
     }
 
-    pub(super) fn index(&self) -> Value {
+    pub(super) fn index(&self, comparison: Option<Value>) -> Value {
         let Report { coverage, selection, analysis, modules } = self.report;
         let runs = selection.runs.iter().map(|selected| {
             let info = &selected.run.info;
@@ -77,13 +84,14 @@ impl<'a> Pieces<'a> {
                 "status": info.exit_status,
             })
         });
-        let module_rows = modules.iter().map(|summary| {
+        let module_rows = modules.iter().zip(&self.without_lines).map(|(summary, listing)| {
             let module = &analysis.modules[summary.index];
             json!({
                 "name": module.code.module.name,
                 "buildId": module.code.module.build_id,
                 "instructions": summary.instructions,
                 "totals": six(summary.totals),
+                "listingPages": listing.len().div_ceil(LISTING_PAGE),
                 "advice": module.symbols.advice,
             })
         });
@@ -91,7 +99,7 @@ impl<'a> Pieces<'a> {
         for (number, summary) in modules.iter().enumerate() {
             let module = &analysis.modules[summary.index];
             let rows = executed_functions(module).into_iter();
-            hottest.extend(rows.filter_map(|row| Some((number, self.function_row(module, &row)?))));
+            hottest.extend(rows.filter_map(|row| Some((number, self.function_row(number, &row)?))));
         }
         hottest.sort_by_key(|&(_, (_, _, instructions, ..))| Reverse(instructions));
         hottest.truncate(TOP);
@@ -111,12 +119,14 @@ impl<'a> Pieces<'a> {
             "modules": module_rows.collect::<Vec<_>>(),
             "files": tree_paths(self.report).into_iter().zip(totals).collect::<Vec<_>>(),
             "hottest": hottest,
+            "comparison": comparison,
             "busiest": busiest,
             "processes": self.processes.len(),
         })
     }
 
-    pub(super) fn module(&self, summary: &ModuleReport) -> ModulePiece<'a> {
+    pub(super) fn module(&self, number: usize) -> ModulePiece<'a> {
+        let summary = &self.report.modules[number];
         let module = &self.report.analysis.modules[summary.index];
         let (code, symbols) = (&module.code, &module.symbols);
         let mut functions = executed_functions(module);
@@ -131,21 +141,28 @@ impl<'a> Pieces<'a> {
                 functions.push(FunctionProfile { function: Some(index), count: 0, instructions: 0 });
             }
         }
-        let bitness = if symbols.layout.is_64_bit || symbols.layout.segments.is_empty() { 64 } else { 32 };
         let mut nameless = Vec::new();
         if has_nameless_code {
-            nameless = blocks(code, bitness, |address| symbols.code_at(address));
+            nameless = blocks(code, module.bitness(), |address| symbols.code_at(address));
             nameless.retain(|it| symbols.function_at(code.symbol_address(it.section, it.address)).is_none());
         }
         let block = |it: crate::blocks::Block| {
-            (code.section_name(it.section), format!("{:#x}", it.address), it.size, it.count, it.instructions)
+            let page = self.page_of(number, code.symbol_address(it.section, it.address));
+            (
+                code.section_name(it.section),
+                format!("{:#x}", it.address),
+                it.size,
+                it.count,
+                it.instructions,
+                page,
+            )
         };
         let files = summary.files.iter();
         ModulePiece {
             files: files
                 .filter_map(|(path, it)| Some((*self.file_numbers.get(path.as_os_str())?, six(*it))))
                 .collect(),
-            functions: functions.iter().filter_map(|row| self.function_row(module, row)).collect(),
+            functions: functions.iter().filter_map(|row| self.function_row(number, row)).collect(),
             blocks: nameless.into_iter().map(block).collect(),
         }
     }
@@ -157,13 +174,24 @@ impl<'a> Pieces<'a> {
         functions.map(|(file, it)| (symbols::demangle(&it.name), file, it.line, it.is_hit.into())).collect()
     }
 
-    fn function_row(&self, module: &'a Analysed, row: &FunctionProfile) -> Option<FunctionRow<'a>> {
+    fn page_of(&self, number: usize, place: u64) -> Option<usize> {
+        Some(self.without_lines[number].binary_search_by_key(&place, |row| row.place).ok()? / LISTING_PAGE)
+    }
+
+    fn function_row(&self, number: usize, row: &FunctionProfile) -> Option<FunctionRow<'a>> {
+        let module = &self.report.analysis.modules[self.report.modules[number].index];
         let function = &module.symbols.functions[row.function?];
+        let layout = &module.symbols.layout;
+        let section = layout.section_at(function.entry).filter(|_| layout.is_relocatable);
+        let (name, start) = section.map_or(("", 0), |section| (&section.name, section.address));
+        let listing = self
+            .page_of(number, function.entry)
+            .map(|page| (page, format!("{name}{:#x}", function.entry - start)));
         let place = function.declared_at.or_else(|| module.symbols.line_at(function.entry));
         let path = place.map(|place| module.symbols.files[place.file.0 as usize].path.as_os_str());
         let file = path.and_then(|path| self.file_numbers.get(path).copied());
         let name = symbols::demangle(&function.name);
-        Some((name, row.count, row.instructions, file, place.map(|place| place.line)))
+        Some((name, row.count, row.instructions, file, place.map(|place| place.line), listing))
     }
 }
 

@@ -12,24 +12,35 @@ use crate::coverage::FileCoverage;
 const MAX_SIZE: u64 = 16 << 20;
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct SourcePiece<'a> {
     path: Cow<'a, str>,
     text: Option<String>,
     /// Why there is no text.
     problem: Option<String>,
+    is_changed: bool,
+    has_details: bool,
+    before: Option<&'a [u32]>,
     lines: Vec<(u32, u64)>,
     patched: Vec<u32>,
     functions: Vec<(u32, Cow<'a, str>, u64, u8)>,
     branches: Vec<(u32, u64, u64)>,
 }
 
-pub(super) fn piece(file: &FileCoverage) -> SourcePiece<'_> {
+pub(super) fn piece<'a>(
+    file: &'a FileCoverage,
+    has_details: bool,
+    before: Option<&'a [u32]>,
+) -> SourcePiece<'a> {
     let text = if file.exists { read(&file.path) } else { Err("it was not found".to_owned()) };
     let functions = file.functions.iter();
     SourcePiece {
         path: file.path.to_string_lossy(),
         problem: text.as_ref().err().cloned(),
         text: text.ok(),
+        is_changed: false,
+        has_details,
+        before,
         lines: file.lines.iter().map(|line| (line.line, line.count)).collect(),
         patched: file.lines.iter().filter(|line| line.is_patched).map(|line| line.line).collect(),
         functions: functions
@@ -49,6 +60,7 @@ fn read(path: &Path) -> Result<String, String> {
         return Err(format!("it is over {} MiB", MAX_SIZE >> 20));
     }
     let bytes = fs::read(path).map_err(|error| error.to_string())?;
-    Ok(String::from_utf8(bytes)
-        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    // What is not UTF-8 is most often Latin-1.
+    Ok(str::from_utf8(bytes).map_or_else(|_| bytes.iter().copied().map(char::from).collect(), str::to_owned))
 }

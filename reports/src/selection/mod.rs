@@ -129,13 +129,26 @@ impl Selection {
 
     /// For each module, the sum of its selected records.
     pub(crate) fn counts(&self) -> Result<Vec<Counts>, Error> {
+        self.counts_where(|_, _| true)
+    }
+
+    /// The same, of the records that `wanted` accepts.
+    pub(crate) fn counts_where(
+        &self,
+        wanted: impl Fn(&Run, &Record) -> bool + Sync,
+    ) -> Result<Vec<Counts>, Error> {
         let none = || vec![Counts::default(); self.modules.len()];
         let add = |sum: &mut Counts, mut rows: Vec<Instruction>| {
             rows.append(&mut std::mem::take(sum).into_rows());
             *sum = Counts::new(rows);
         };
         let of_run = |mut sums: Vec<Counts>, selected: &SelectedRun| {
-            for (id, counts) in selected.run.counts(&selected.records)? {
+            let mut records =
+                selected.records.iter().filter(|record| wanted(&selected.run, record)).peekable();
+            if records.peek().is_none() {
+                return Ok(sums);
+            }
+            for (id, counts) in selected.run.counts(records)? {
                 let place = &selected.modules[&id];
                 let mut rows = counts.into_rows();
                 rows.iter_mut().for_each(|row| row.section = place.section(row.section));
