@@ -67,7 +67,7 @@ await browse(async (page, requests) => {
 
   // The C library's start-up code has symbols, but no lines.
   await page.getByRole('link', { name: '_start', exact: true }).click();
-  assert.match(await page.locator('.instruction.current').textContent() ?? '', /^1✓0x[0-9a-f]+xor +ebp, ebp$/);
+  assert.match(await page.locator('.instruction.current').textContent() ?? '', /^1✓0x[0-9a-f]+xor +ebp, ebp/);
 
   await page.goto(page.url().replace(/#.*/, '#source/<b>gone'));
   assert.equal(await page.getByRole('alert').textContent(), 'This report has no source/<b>gone.');

@@ -57,11 +57,15 @@ pub(super) fn disassemble(module: &Analysed) -> Vec<Row> {
     let mut rows = Vec::new();
     let mut end_so_far = None;
     for ran in &code.rows {
-        let function_at = |address| symbols.function_at(code.symbol_address(ran.section, address));
+        let owner = |address| {
+            let place = code.symbol_address(ran.section, address);
+            (symbols.function_at(place), symbols.layout.section_at(place).map(|section| section.index))
+        };
         if let Some((section, mut address)) = end_so_far
             && section == ran.section
             && ran.address.wrapping_sub(address) <= MAX_GAP
-            && function_at(address) == function_at(ran.address)
+            && address < ran.address
+            && owner(address) == owner(ran.address)
         {
             while address < ran.address {
                 let missed = Instruction { address, count: 0, taken: None, faults: 0, bytes: None, ..*ran };
