@@ -1,5 +1,6 @@
 //! `ringcov diff`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
@@ -21,6 +22,9 @@ pub(crate) struct Args {
     a: String,
     /// The same, to compare it with
     b: String,
+    /// In place of the list, write B's report for a browser into this folder, with the differences marked
+    #[arg(long, value_name = "DIR")]
+    html: Option<PathBuf>,
     /// Also compare the lines that LCOV_EXCL comments exclude
     #[arg(long)]
     no_markers: bool,
@@ -37,18 +41,25 @@ pub(crate) struct Args {
 const EXAMPLES: &str = "\
 Examples:
   ringcov diff 1 2 --module ./my-test
+  ringcov diff 1 2 --html added
   ringcov diff before after --context task --include fs/ext4
   ringcov diff 3/test-read 3/test-write --format jsonl";
 
 pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
+    args.html.as_deref().map_or(Ok(()), reports::html::check_folder)?;
     let [a, b] = [args.select(&args.a)?, args.select(&args.b)?];
     let filter = LineFilter { ignores_markers: args.no_markers, patch: None };
-    let (table, sums) = with_resources(&args.symbols, &args.database, Progress::new(false), |resources| {
-        let report = |selection| Report::filtered(selection, Purpose::Sources, resources, filter);
-        let diff = Diff { names: [args.a.clone(), args.b.clone()], reports: [report(&a)?, report(&b)?] };
-        Ok(diff.table(args.table.format()))
-    })?;
-    args.table.print(&table)?;
+    let ((table, sums), page) =
+        with_resources(&args.symbols, &args.database, Progress::new(false), |resources| {
+            let report = |selection| Report::filtered(selection, Purpose::Sources, resources, filter);
+            let diff = Diff { names: [args.a.clone(), args.b.clone()], reports: [report(&a)?, report(&b)?] };
+            let write = |folder| reports::html::write_diff(&diff.reports, &diff.names, folder);
+            Ok((diff.table(args.table.format()), args.html.as_deref().map(write).transpose()?))
+        })?;
+    match page {
+        Some(page) => say(&format!("wrote {}", page.display())),
+        None => args.table.print(&table)?,
+    }
     for (name, (lines, functions)) in [&args.a, &args.b].into_iter().zip(sums) {
         say(&format!("only in {name}: lines {}, functions {}", grouped(lines), grouped(functions)));
     }

@@ -38,7 +38,7 @@ pub(super) fn piece<'a>(
         path: file.path.to_string_lossy(),
         problem: text.as_ref().err().cloned(),
         text: text.ok(),
-        is_changed: false,
+        is_changed: file.is_changed,
         has_details,
         before,
         lines: file.lines.iter().map(|line| (line.line, line.count)).collect(),

@@ -24,6 +24,20 @@ fn the_page_works_in_chromium() {
 }
 
 #[test]
+fn a_comparison_marks_the_right_lines_of_an_odd_source() {
+    let project = Project::new();
+    let text = project.read(&project.copy_source("reports/sample.c")).replace('\n', "\r\n");
+    let source = [b"\xef\xbb\xbf// gr\xf6\xdfe\r\n", text.split_once('\n').unwrap().1.as_bytes()].concat();
+    project.write("sample.c", &source);
+    project.host(&["gcc", "-g", "-o", "sample", "sample.c"]);
+    project.sh(&[], "./sample").exited(3);
+    project.sh(&[], "./sample 1 2 3 4 5 6 7 8 9").exited(3);
+    project.write("sample.c", [&source[..], b"// An afterthought.\r\n"].concat());
+    project.ringcov(&["diff", "1", "2", "--html", "coverage", "--module", "./sample"]).success();
+    browse(&project, "comparison.mjs");
+}
+
+#[test]
 fn a_run_leaves_reports_with_the_kernels_source() {
     let project = Project::new();
     let listing =
