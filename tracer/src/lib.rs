@@ -28,3 +28,4 @@ pub use machine::{Budget, LongModeEntry, Machine, MachineConfig, SetupError};
 pub use mmu::HostMmu;
 pub use ram::{OutsideRam, Ram};
 pub use stop::{Stop, Unsupported};
+pub use translate::Addressing;

@@ -247,6 +247,11 @@ impl Machine {
         self.tables.select(table, self.cache.translator.catalog.catalog());
     }
 
+    /// How ring 3 reaches memory under the selected table just now. The guest cannot tell.
+    pub fn addressing(&self) -> crate::Addressing {
+        self.mmu.addressing(ViewId::of_resident(self.tables.selected_resident()))
+    }
+
     /// Takes a table's counts, and leaves it empty.
     pub fn harvest(&mut self, table: TableId) -> Harvest {
         self.tables.harvest(table, self.cache.translator.catalog.catalog())

@@ -60,7 +60,7 @@ pub(crate) enum Tier {
 
 /// How a unit reaches guest memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Addressing {
+pub enum Addressing {
     Tlb,
     /// These two use the host's MMU. The slot after the origin's then has the page's host address.
     Flat,

@@ -16,7 +16,9 @@ use crate::support::layout::*;
 use crate::support::{Assembler, Guest, WAYS, rows};
 
 /// Each has four pages of code. Calls reach a few more on either side.
-const REGIONS: [u64; 2] = [0x40_0001_0000, 0xffff_9000_0001_0000];
+/// The first needs scattered addressing, and the second allows flat.
+const USER_REGIONS: [u64; 2] = [0x40_0001_0000, 0x6040_0001_0000];
+const KERNEL_REGION: u64 = 0xffff_9000_0001_0000;
 const DATA_OFFSET: u64 = 0x2_0000;
 /// Low RAM, with the page tables, for both rings to write to.
 const WINDOW: u64 = USER_CODE + (2 << 20);
@@ -90,8 +92,8 @@ impl<'a> Storm<'a> {
         guest.write(KERNEL_CODE + 0x300, &code!(; mov cr3, rax));
         // Two of the roots share their upper half, as a kernel's do.
         let roots = [guest.root, guest.new_root(), guest.new_root()];
-        guest.map(REGIONS[1], CODE_FRAMES | ALL);
-        let shared = guest.entry(REGIONS[1], 4);
+        guest.map(KERNEL_REGION, CODE_FRAMES | ALL);
+        let shared = guest.entry(KERNEL_REGION, 4);
         guest.write_word(KERNEL + roots[1] + shared % PAGE, guest.word(shared));
         // More than have room in the machine's fast places.
         let tables = (0..40).map(|_| guest.machine.new_table()).collect();
@@ -212,12 +214,14 @@ impl<'a> Storm<'a> {
 
     fn blow(mut self) -> Vec<String> {
         let mut ring = pick(&mut self.rng, &[Ring::Kernel, Ring::User]);
+        let user_region = pick(&mut self.rng, &USER_REGIONS);
         for _ in 0..150 {
             if one_in(&mut self.rng, 12) {
                 ring = pick(&mut self.rng, &[Ring::Kernel, Ring::User]);
             }
-            let is_home = !one_in(&mut self.rng, 10);
-            let region = REGIONS[usize::from((ring == Ring::Kernel) == is_home)];
+            // Ring 3 in the upper half ends its use of the host's MMU, so that is rare.
+            let is_home = !one_in(&mut self.rng, if ring == Ring::Kernel { 10 } else { 80 });
+            let region = if (ring == Ring::Kernel) == is_home { KERNEL_REGION } else { user_region };
             self.change_something(ring, region);
             self.call_function(ring, region);
             let page_tables =

@@ -61,6 +61,13 @@ fn history(way: Way, seed: u64, ring: Ring, code: &[u8]) -> Vec<String> {
     for _ in 0..150 {
         let entry = start + rng.u64(..CODE_BYTES as u64);
         GPRS.into_iter().for_each(|gpr| guest.set(gpr, register(rng)));
+        if !one_in(rng, 8) {
+            guest.set(Gpr::Rsp, USER_STACK - 0x100);
+        }
+        if one_in(rng, 8) && ring == Ring::User {
+            history.extend(guest.harvest().iter().map(|row| format!("{row:x?}")));
+            guest.retry_host_mmu();
+        }
         guest.machine.set_rflags(rng.u64(..) & (flag::ARITHMETIC | flag::DIRECTION | flag::INTERRUPT) | 2);
         guest.jump(entry);
         if guest.machine.ring() != ring {

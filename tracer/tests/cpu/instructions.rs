@@ -13,8 +13,9 @@ use crate::support::layout::vector;
 
 #[test]
 fn every_form_gives_the_hosts_result() {
-    let mut arenas = [Way::Translated, Way::Windowed].map(|way| Arena::new(way, 0));
+    let mut arenas = [Way::Translated, Way::Windowed, Way::Windowed].map(|way| Arena::new(way, 0));
     let mut failures = BTreeMap::new();
+    let mut runs_by_addressing = [0; 3];
     let mut vectors = BTreeSet::new();
     let forms = forms::comparable_forms();
     assert!(forms.len() > 1800, "{}", forms.len());
@@ -22,7 +23,9 @@ fn every_form_gives_the_hosts_result() {
         let mut completed = false;
         for seed in seeds(if is_only_copied(form) { 24 } else { 160 }) {
             let case = single::case(&mut Rng::with_seed(seed << 16 | form as u64), form);
-            let arena = &mut arenas[usize::from(seed % 5 >= 3)];
+            let is_high = usize::from(case.arena() != oracle::ARENAS[0]);
+            let arena = &mut arenas[if seed % 5 >= 3 { 1 + is_high } else { 0 }];
+            arena.prepare_windows(&case);
             arena.ring = if seed % 5 == 0 && is_the_same_in_ring_0(form) { Ring::Kernel } else { Ring::User };
             let host = run_on_host(&case);
             completed |= host.faults.is_empty();
@@ -36,6 +39,7 @@ fn every_form_gives_the_hosts_result() {
                 );
                 failures.entry(form.mnemonic()).or_insert(report);
             }
+            runs_by_addressing[arena.guest.machine.addressing() as usize] += 1;
         }
         let always_faults = form.is_privileged() || form.flow_control() == iced_x86::FlowControl::Exception;
         assert!(completed || always_faults, "no case of {form:?} completed on the host");
@@ -43,6 +47,7 @@ fn every_form_gives_the_hosts_result() {
     }
     let reports: Vec<_> = failures.values().take(40).cloned().collect();
     assert!(failures.is_empty(), "{}\nfailed: {:?}", reports.join("\n"), failures.keys());
+    assert!(runs_by_addressing.iter().all(|&runs| runs > 3000), "{runs_by_addressing:?}");
     use vector::*;
     assert_eq!(vectors, [DE, UD, SS, GP, PF, MF, XM].into());
 }
@@ -87,7 +92,7 @@ fn check(arena: &mut Arena, case: &Case, mut host: Outcome, also_hot: bool) -> R
     arena.remap();
     same(&arena.run(case), &stepped, "with an empty TLB, against a step")?;
     if instruction.is_string_instruction() {
-        arena.fill_tlb();
+        arena.fill_tlb(case);
     }
     same(&arena.run(case), &stepped, "with a filled TLB, against a step")?;
     if also_hot {

@@ -27,6 +27,7 @@ fn assert_same(case: &Case, got: &Outcome, expected: &Outcome, what: &str) {
 fn programs_give_the_hosts_result() {
     let mut arenas =
         [Way::Translated, Way::Windowed, Way::Flushed, Way::Cramped].map(|way| Arena::new(way, 7));
+    let mut runs_by_addressing = [0; 3];
     for seed in seeds(1000) {
         let mut case = programs::case(&mut Rng::with_seed(seed), 2 * HOT);
         let ways = match seed % 12 {
@@ -43,12 +44,15 @@ fn programs_give_the_hosts_result() {
             let host = run_on_host(&case).portable();
             for arena in &mut *ways {
                 let what = format!("seed {seed}, run {run}, {:?}", arena.guest.way);
+                arena.prepare_windows(&case);
                 assert_same(&case, &arena.run(&case).portable(), &host, &what);
+                runs_by_addressing[arena.guest.machine.addressing() as usize] += 1;
                 arena.guest.harvest();
             }
             case.registers.ip ^= ARENAS[0] ^ ARENAS[1];
         }
     }
+    assert!(runs_by_addressing.iter().all(|&runs| runs > 50), "{runs_by_addressing:?}");
 }
 
 #[test]
@@ -61,6 +65,7 @@ fn interrupts_and_counts_are_those_of_stepping() {
         let host = run_on_host(&case).portable();
         let results = arenas.each_mut().map(|arena| {
             arena.ring = ring_for(seed);
+            arena.guest.retry_host_mmu();
             arena.guest.start_timer(period);
             arena.load_code(&case);
             let outcome = arena.run(&case);

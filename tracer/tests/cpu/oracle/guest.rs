@@ -1,6 +1,6 @@
 //! Runs a case in a guest.
 
-use tracer::{Gpr, Ring};
+use tracer::{Addressing, Gpr, Ring};
 
 use super::*;
 use crate::support::{Guest, INTERRUPT_GATE, Way};
@@ -46,11 +46,17 @@ impl Arena {
         }
     }
 
-    /// Puts the data of both arenas in the TLB, which an instruction that Rust runs would not do.
-    pub(crate) fn fill_tlb(&mut self) {
-        for arena in ARENAS {
-            self.guest.set(Gpr::Rsi, arena);
-            self.run_stub(TOUCH);
+    /// Puts the data of the case's arena in the TLB, which an instruction that Rust runs would not do.
+    pub(crate) fn fill_tlb(&mut self, case: &Case) {
+        self.guest.set(Gpr::Rsi, case.arena());
+        self.run_stub(TOUCH);
+    }
+
+    /// Gives a windowed guest the chance to run the case with the best addressing that fits its code.
+    pub(crate) fn prepare_windows(&mut self, case: &Case) {
+        let best = if case.arena() == ARENAS[0] { Addressing::Scattered } else { Addressing::Flat };
+        if self.guest.way == Way::Windowed && self.guest.machine.addressing() != best {
+            self.guest.retry_host_mmu();
         }
     }
 
@@ -127,7 +133,8 @@ impl Arena {
         }
         self.guest.machine.set_rflags(2);
         self.guest.jump(stub);
-        for (register, value) in [(Gpr::Rax, 7), (Gpr::Rdx, 0), (Gpr::Rbx, USER_DATA)] {
+        for (register, value) in [(Gpr::Rax, 7), (Gpr::Rdx, 0), (Gpr::Rbx, USER_DATA), (Gpr::Rsp, USER_STACK)]
+        {
             self.guest.set(register, value);
         }
         self.guest.run().unwrap();

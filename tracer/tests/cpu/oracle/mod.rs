@@ -1,7 +1,7 @@
 //! The same ring 3 code on the host CPU and in a guest.
 //!
 //! Both have an arena of pages at the same addresses, twice: below 2 GiB, where every addressing mode
-//! reaches it, and far above. A [`Case`] is a state of the arena and the registers.
+//! reaches it, and where flat addressing does. A [`Case`] is a state of the arena and the registers.
 
 pub(crate) mod forms;
 mod guest;
@@ -20,7 +20,7 @@ use iced_x86::{Decoder, Instruction};
 use crate::support::GPRS;
 use crate::support::layout::*;
 
-pub(crate) const ARENAS: [u64; 2] = [0x2000_0000, 0x1234_6000_0000];
+pub(crate) const ARENAS: [u64; 2] = [0x2000_0000, 0x5834_6000_0000];
 
 // Offsets in an arena. All else is unmapped.
 pub(crate) const CODE: Range<u64> = 0..0x4000;
@@ -95,6 +95,11 @@ pub(crate) fn poke(memory: &mut [u8], address: u64, bytes: &[u8]) {
 }
 
 impl Case {
+    /// The one that it starts in.
+    pub(crate) fn arena(&self) -> u64 {
+        self.registers.ip & !0xffff
+    }
+
     fn code_index(&self, ip: u64) -> Option<usize> {
         let index = ARENAS.iter().map(|&arena| ip.wrapping_sub(arena + self.origin)).min()? as usize;
         (index < self.code.len()).then_some(index)

@@ -63,10 +63,16 @@ pub(crate) fn case(rng: &mut Rng, rounds: i32) -> Case {
         numbers.insert(rng.usize(..6), RSP);
     }
     let pointers = numbers.drain(..rng.usize(1..4)).collect();
+    let data_arena = pick(rng, &[ARENAS[0], ARENAS[1], ARENAS[1]]);
+    registers.fs = data_arena - registers.fs;
+    registers.gprs[usize::from(RSP)] = data_arena + STACK.end;
+    let mut code = Assembler::new(0);
+    emit!(code ; ->first:);
     let mut writer = Writer {
-        code: Assembler::new(0),
+        code,
+        counter: (COUNTER - origin) as isize,
         start: registers.ip,
-        arena: pick(rng, &ARENAS),
+        arena: data_arena,
         segment_bases: [registers.fs, registers.gs],
         vector_share: pick(rng, &[0, 0, 10, 50]),
         rng,
@@ -88,6 +94,8 @@ struct Writer<'a> {
     rng: &'a mut Rng,
     code: Assembler,
     start: u64,
+    /// The distance from the start to [`COUNTER`].
+    counter: isize,
     /// The arena that pointers point into.
     arena: u64,
     segment_bases: [u64; 2],
@@ -117,15 +125,15 @@ impl Writer<'_> {
         for _ in 0..self.rng.u8(1..4) {
             self.block(2);
         }
-        let counter = (ARENAS[0] + COUNTER) as i32;
+        let counter = self.counter;
         if self.rng.bool() {
-            self.with(|code| emit!(code ; dec QWORD [counter] ; jnz =>main ; .bytes END));
+            self.with(|code| emit!(code ; dec QWORD [->first + counter] ; jnz =>main ; .bytes END));
         } else {
             // This leaves the flags for the next round.
             self.with(|code| {
                 emit!(code
-                    ; xchg rcx, [counter] ; loop >again ; .bytes END
-                    ; again: ; xchg rcx, [counter] ; jmp =>main
+                    ; xchg rcx, [->first + counter] ; loop >again ; .bytes END
+                    ; again: ; xchg rcx, [->first + counter] ; jmp =>main
                 );
             });
         }
@@ -138,7 +146,7 @@ impl Writer<'_> {
 
     /// Derives the pointers from the counter, without touching the flags.
     fn aim_pointers(&mut self) {
-        let (counter, index) = ((ARENAS[0] + COUNTER) as i32, self.index);
+        let (counter, index) = (self.counter, self.index);
         for pointer in self.pointers.clone() {
             let middle = DATA.start + PAGE;
             let place = pick(
@@ -147,7 +155,9 @@ impl Writer<'_> {
             );
             let base = (self.arena + place - 0x100).cast_signed();
             let step = pick(self.rng, &[0, 1, 2, 16]);
-            self.with(|code| emit!(code ; mov Rq(pointer), QWORD base ; movzx Rd(index), BYTE [counter]));
+            self.with(
+                |code| emit!(code ; mov Rq(pointer), QWORD base ; movzx Rd(index), BYTE [->first + counter]),
+            );
             match step {
                 0 => {}
                 1 => self.with(|code| emit!(code ; lea Rq(pointer), [Rq(pointer) + Rq(index) * 1])),
@@ -192,7 +202,7 @@ impl Writer<'_> {
 
     fn branch(&mut self, depth: u8) {
         let (other, end) = (self.code.new_dynamic_label(), self.code.new_dynamic_label());
-        let (counter, scratch) = ((ARENAS[0] + COUNTER) as i32, pick(self.rng, &self.free));
+        let (counter, scratch) = (self.counter, pick(self.rng, &self.free));
         let (kind, rarely) = (self.rng.u8(..12), pick(self.rng, &[1, 7, 0x7f]));
         self.with(|code| match kind {
             0 | 1 => emit!(code ; jo =>other),
@@ -202,8 +212,8 @@ impl Writer<'_> {
             5 => emit!(code ; jne =>other),
             6 => emit!(code ; jp =>other),
             7 => emit!(code ; ja =>other),
-            8 => emit!(code ; test BYTE [counter], rarely ; jz =>other),
-            9 => emit!(code ; test BYTE [counter], rarely ; jnz =>other),
+            8 => emit!(code ; test BYTE [->first + counter], rarely ; jz =>other),
+            9 => emit!(code ; test BYTE [->first + counter], rarely ; jnz =>other),
             10 => emit!(code ; jrcxz >zero ; jmp =>other ; zero:),
             _ => emit!(code ; lea Rq(scratch), [=>other] ; js >stay ; jmp Rq(scratch) ; stay:),
         });
@@ -292,9 +302,9 @@ impl Writer<'_> {
             return;
         }
         let [source, destination] =
-            [(); 2].map(|()| (ARENAS[0] + DATA.start + PAGE) as i32 + self.rng.i32(-99..99));
+            [(); 2].map(|()| (self.arena + DATA.start + PAGE).cast_signed() + self.rng.i64(-99..99));
         let count = self.rng.i32(0..20);
-        self.with(|code| emit!(code ; mov esi, source ; mov edi, destination ; mov ecx, count));
+        self.with(|code| emit!(code ; mov rsi, QWORD source ; mov rdi, QWORD destination ; mov ecx, count));
         self.code.extend(pick(self.rng, &[&[][..], &[0xf3]]));
         self.code.extend(pick(self.rng, &[&[][..], &[0x66], &[0x48]]));
         self.code.push(pick(self.rng, &[0xa4, 0xa6, 0xaa, 0xac, 0xae]) + self.rng.u8(..2));
@@ -332,8 +342,8 @@ impl Writer<'_> {
         let none = Register::None;
         let (segment, base, index, displacement) = match self.rng.u8(..12) {
             0 => (none, Register::RIP, none, (self.start & !0xffff) + fixed),
-            1 => (none, none, none, ARENAS[0] + fixed),
-            2 => (Register::FS, none, wide(self.index), ARENAS[0] + fixed - self.segment_bases[0]),
+            1 if self.arena == ARENAS[0] => (none, none, none, ARENAS[0] + fixed),
+            2 => (Register::FS, none, wide(self.index), self.arena + fixed - self.segment_bases[0]),
             3 => (Register::GS, pointer, none, near.wrapping_sub(self.segment_bases[1])),
             4 | 5 => (none, pointer, wide(self.index), near),
             _ => (none, pointer, none, near),

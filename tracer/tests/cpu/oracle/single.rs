@@ -53,7 +53,11 @@ fn candidate(rng: &mut Rng, form: Code) -> Case {
     let offsets = decoder.get_constant_offsets(&instruction);
     let narrow = bytes.iter().take(2).any(|&byte| byte == 0x67);
     let arena = if narrow { ARENAS[0] } else { pick(rng, &ARENAS) };
-    let registers = values::registers(rng, arena + start);
+    let mut registers = values::registers(rng, arena + start);
+    // With a wild stack pointer, no code runs in the host's MMU.
+    if !one_in(rng, 16) {
+        registers.gprs[RSP] = arena + rng.u64(STACK);
+    }
     let case = Case { origin: start - START as u64, code, registers, memory: values::memory(rng), skips: 0 };
     let mut builder = Builder { rng, case, instruction, offsets, arena };
     builder.aim_implicit_operands();

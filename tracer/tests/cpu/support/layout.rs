@@ -30,8 +30,8 @@ pub(crate) const KERNEL_CODE: u64 = KERNEL + 0x1_0000;
 pub(crate) const KERNEL_DATA: u64 = KERNEL + 0x1_8000;
 pub(crate) const APIC: u64 = KERNEL + 0x1000_0000;
 
-/// Sixteen pages that ring 3 can read, write and execute.
-pub(crate) const USER_CODE: u64 = 0x3a5a_0000_0000;
+/// Sixteen pages that ring 3 can read, write and execute, high enough for flat addressing.
+pub(crate) const USER_CODE: u64 = 0x6a5a_0000_0000;
 pub(crate) const USER_UD2: u64 = USER_CODE + 0x7000;
 pub(crate) const USER_DATA: u64 = USER_CODE + 0x8000;
 pub(crate) const USER_STACK: u64 = USER_CODE + 0x1_0000;

@@ -174,6 +174,7 @@ impl Guest {
     pub(crate) fn enter(&mut self, ring: Ring, ip: u64) {
         if self.machine.ring() == Ring::User {
             self.machine.set_rflags(2);
+            self.set(Gpr::Rsp, USER_STACK);
             self.jump(USER_UD2);
             self.run().unwrap_err();
         }
@@ -257,6 +258,13 @@ impl Guest {
 
     pub(crate) fn physical(&self, address: u64) -> PhysicalAddress {
         self.machine.translate(self.root, VirtualAddress(address)).unwrap()
+    }
+
+    /// An address space that has once not fitted the host's MMU stays out of it. A new table starts afresh.
+    pub(crate) fn retry_host_mmu(&mut self) {
+        let (old, new) = (self.machine.table(), self.machine.new_table());
+        self.machine.select_table(new);
+        self.machine.finish_table(old);
     }
 
     /// The selected table's counts, by physical address.
