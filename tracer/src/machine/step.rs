@@ -112,7 +112,7 @@ impl Machine {
                     Ok(true)
                 }
                 Exit::Indirect { stack_change, .. } => {
-                    self.undo_stack_change(stack_change);
+                    self.move_stack(-stack_change);
                     Err(Exception::Protection(0))
                 }
                 _ => unreachable!("a step has no other exits"),

@@ -108,7 +108,7 @@ impl Machine {
             Exit::Indirect { place, counter, stack_change } => {
                 counter.into_iter().for_each(|counter| self.tables.change_counter(counter, -1));
                 self.core.instructions -= u64::from(place.completed) + 1;
-                self.undo_stack_change(stack_change);
+                self.move_stack(-stack_change);
                 self.move_to(place, self.cache.origin_of(view, place.unit));
                 return self.count_failed_attempt(place, Exception::Protection(0).into());
             }
@@ -144,8 +144,8 @@ impl Machine {
         Ok(())
     }
 
-    pub(super) fn undo_stack_change(&mut self, change: i32) {
-        self.core.registers[Gpr::Rsp] = self.core.registers[Gpr::Rsp].wrapping_add_signed((-change).into());
+    pub(super) fn move_stack(&mut self, bytes: i32) {
+        self.core.registers[Gpr::Rsp] = self.core.registers[Gpr::Rsp].wrapping_add_signed(bytes.into());
     }
 
     pub(super) fn recover_overflow(&mut self, place: Place) {
@@ -160,6 +160,7 @@ impl Machine {
     #[inline]
     fn move_to(&mut self, place: Place, origin: u64) {
         self.recover_overflow(place);
+        self.move_stack(place.stack_lag.into());
         self.core.registers.ip = origin + u64::from(place.offset);
         self.core.instructions += u64::from(place.completed);
         self.core.at_interrupt_point &= place.completed == 0;

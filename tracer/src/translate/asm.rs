@@ -182,8 +182,12 @@ impl<'a> Assembler<'a> {
         self.overwrite(to);
     }
 
-    pub(super) fn store_word(&mut self, to: Mem, from: Reg) {
-        self.encode(&[0x66], Width::Default, &[0x89], from, to.into());
+    /// Changes only the low 16 bits of a guest's register or memory.
+    pub(super) fn store_word(&mut self, to: Operand, from: Reg) {
+        self.encode(&[0x66], Width::Default, &[0x89], from, to);
+        if let Operand::Mem(memory) = to {
+            self.overwrite(memory);
+        }
     }
 
     pub(super) fn store_bool(&mut self, to: Mem, value: bool) {

@@ -102,6 +102,17 @@ impl Decoded {
             && !matches!(self.instruction.mnemonic(), Mnemonic::Fnstcw | Mnemonic::Fnstsw)
     }
 
+    /// Whether it needs the stack pointer's value, other than to push or pop.
+    pub(super) fn names_stack(&self) -> bool {
+        self.may_set_stack() || self.instruction.memory_base().full_register() == Register::RSP
+    }
+
+    pub(super) fn may_set_stack(&self) -> bool {
+        let instruction = &self.instruction;
+        let mut registers = (0..instruction.op_count()).map(|operand| instruction.op_register(operand));
+        self.class == Class::Leave || registers.any(|register| register.full_register() == Register::RSP)
+    }
+
     /// Whether Rust runs it when it is a step. Generated code has only the easy cases of some.
     pub(crate) fn is_emulated_in_step(&self) -> bool {
         matches!(self.class, Class::Emulated | Class::Repeat | Class::WriteSegmentBase)
@@ -156,8 +167,7 @@ fn classify(instruction: &Instruction, mode: Mode) -> Class {
         Cli | Sti if in_kernel => Class::SetFlag,
         Swapgs if in_kernel => Class::SwapGs,
         Rdtsc | Rdtscp if in_kernel || !mode.gates.hides_tsc() => Class::ReadTsc,
-        Mov_r32m16_Sreg | Mov_r64m16_Sreg => Class::ReadSegment,
-        Mov_rm16_Sreg if !to_register => Class::ReadSegment,
+        Mov_rm16_Sreg | Mov_r32m16_Sreg | Mov_r64m16_Sreg => Class::ReadSegment,
         Wrfsbase_r64 | Wrgsbase_r64 if mode.gates.has_fsgsbase() => Class::WriteSegmentBase,
         Movsb_m8_m8 | Movsw_m16_m16 | Movsd_m32_m32 | Movsq_m64_m64 | Stosb_m8_AL | Stosw_m16_AX
         | Stosd_m32_EAX | Stosq_m64_RAX

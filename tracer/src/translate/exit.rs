@@ -76,6 +76,7 @@ impl Emitter<'_> {
     }
 
     fn count_prefix(&mut self, prefix: Prefix, tier: Tier) -> Option<Counter> {
+        self.catch_up_stack();
         self.save_overflow();
         self.borrow_overflow();
         let counter = match tier {
@@ -143,7 +144,7 @@ impl Emitter<'_> {
     fn side_exit(&mut self, edge: Edge, prefix: Prefix, tier: Tier) -> CodeOffset {
         let position =
             self.asm.divert(if tier == Tier::Hot { Section::HotExits } else { Section::ColdExits });
-        let (start, overflow) = (self.asm.here(), self.overflow);
+        let (start, overflow, stack_lag) = (self.asm.here(), self.overflow, self.stack_lag);
         if self.request.tier == Tier::Cold {
             // A cold unit's only side exit is its jump.
             self.increase(Mem::low(self.places.heat(self.request.unit.0)), HEAT_OF_JUMP as i32);
@@ -151,7 +152,7 @@ impl Emitter<'_> {
         self.count_prefix(prefix, tier);
         self.link(edge, Transfer::Jump);
         self.asm.resume(position);
-        self.overflow = overflow;
+        (self.overflow, self.stack_lag) = (overflow, stack_lag);
         start
     }
 

@@ -161,6 +161,7 @@ impl Translator {
 
             pointers: Pointers::default(),
             has_unguarded_stack: false,
+            stack_lag: 0,
         };
         if is_hot && !request.follows_call {
             emitter.asm.align(16);
@@ -193,6 +194,8 @@ struct Emitter<'a> {
     pointers: Pointers,
     /// The stack pointer has been set, and flat code may not rely on it yet.
     has_unguarded_stack: bool,
+    /// What has yet to be added to the host's copy of the stack pointer.
+    stack_lag: i32,
 }
 
 impl Emitter<'_> {
@@ -207,6 +210,9 @@ impl Emitter<'_> {
         for (index, decoded) in self.request.path.iter().enumerate() {
             self.index = index;
             self.guard_new_stack();
+            if self.stack_lag != 0 && decoded.names_stack() {
+                self.catch_up_stack();
+            }
             self.instruction(decoded);
             if decoded.class.continues() {
                 if self.request.addressing.is_windowed() {
@@ -254,6 +260,7 @@ impl Emitter<'_> {
             unit: self.request.unit,
             completed: self.index as u8,
             overflow: self.overflow.location(),
+            stack_lag: self.stack_lag as i16,
             offset: self.request.path[self.index].offset(),
         }
     }

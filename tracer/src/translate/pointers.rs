@@ -89,9 +89,7 @@ impl Emitter<'_> {
         let instruction = &decoded.instruction;
         let (first, source) = (instruction.op0_register(), near_source(instruction));
         let changes_little = source == Some(first);
-        let names_stack =
-            (0..instruction.op_count()).any(|n| instruction.op_register(n).full_register() == Register::RSP);
-        let may_move_stack = (names_stack || decoded.class == Class::Leave) && !changes_little;
+        let may_move_stack = decoded.may_set_stack() && !changes_little;
 
         let is_hot = self.request.tier == Tier::Hot;
         let stays_guarded = source.is_some_and(|source| self.pointers.is_guarded(self.guest(source)));

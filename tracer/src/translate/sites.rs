@@ -30,6 +30,8 @@ pub(crate) struct Place {
     /// How many of the unit's instructions have completed.
     pub(crate) completed: u8,
     pub(crate) overflow: OverflowIn,
+    /// What has yet to be added to the stack pointer.
+    pub(crate) stack_lag: i16,
     /// The instruction's offset in its page.
     pub(crate) offset: u16,
 }

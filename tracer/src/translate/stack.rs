@@ -1,4 +1,7 @@
 //! `push`, `pop` and `leave`. Each makes its accesses before it changes a register.
+//!
+//! Pushes and pops come in runs, so the host's copy of the stack pointer lags behind until something
+//! else needs it or the unit ends.
 
 use iced_x86::{Instruction, OpKind};
 
@@ -11,16 +14,25 @@ use super::sites::Access;
 
 impl Emitter<'_> {
     pub(super) fn move_stack(&mut self, bytes: i32) {
-        self.asm.lea(STACK, Mem::at(STACK, bytes));
+        self.stack_lag += bytes;
+    }
+
+    pub(super) fn catch_up_stack(&mut self) {
+        self.asm.lea(STACK, Mem::at(STACK, std::mem::take(&mut self.stack_lag)));
     }
 
     /// Where a push goes. The second scratch register stays free.
     pub(super) fn below_stack(&mut self) -> Mem {
-        self.access(Role::Stack, Address::at(STACK, -8), Access::to_stack(true), Spare::Needed)
+        self.access(
+            Role::Stack,
+            Address::at(STACK, self.stack_lag - 8),
+            Access::to_stack(true),
+            Spare::Needed,
+        )
     }
 
     pub(super) fn top_of_stack(&mut self) -> Mem {
-        self.access(Role::Stack, Address::at(STACK, 0), Access::to_stack(false), Spare::Needed)
+        self.access(Role::Stack, Address::at(STACK, self.stack_lag), Access::to_stack(false), Spare::Needed)
     }
 
     /// The first operand, a register or eight bytes of memory.

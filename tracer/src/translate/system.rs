@@ -120,18 +120,19 @@ impl Emitter<'_> {
             Code::Rdgsbase_r64 => (offset_of!(Registers, gs_base), 8),
             _ => (offset_of!(Registers, selectors) + 2 * instruction.op1_register().number(), 2),
         };
-        if instruction.op0_kind() == OpKind::Register {
-            self.asm.load_unsigned(B, self.register_field(field), size);
-            return self.asm.store(self.guest(instruction.op0_register()), B);
-        }
-        let (address, access) = (self.linear_address(instruction), Access::to_operand(instruction));
-        let place = self.access(
-            Role::Operand,
-            address,
-            Access { reads: false, writes: true, ..access },
-            Spare::Needed,
-        );
+        let to = match instruction.op0_kind() {
+            OpKind::Register => self.guest(instruction.op0_register()),
+            _ => {
+                let access = Access { reads: false, writes: true, ..Access::to_operand(instruction) };
+                let address = self.linear_address(instruction);
+                self.access(Role::Operand, address, access, Spare::Needed).into()
+            }
+        };
         self.asm.load_unsigned(B, self.register_field(field), size);
-        self.asm.store_word(place, B);
+        if instruction.op0_register().size() >= 4 {
+            self.asm.store(to, B);
+        } else {
+            self.asm.store_word(to, B);
+        }
     }
 }
