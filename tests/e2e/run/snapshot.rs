@@ -5,7 +5,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
 use super::{all_counts, assert_same_counts};
-use crate::support::{Project, default_kernel, finish};
+use crate::support::{Project, RINGCOV, default_kernel, finish};
 
 /// The console, the output and all counts of a run with a cache of the project's own.
 fn observe(project: &Project, options: &[&str]) -> String {
@@ -35,6 +35,13 @@ fn a_snapshot_changes_nothing_and_is_made_again_when_damaged() {
     assert_eq!(made.len(), 1);
     assert_same_counts(&cold, &observe(&project, &[]));
     assert_eq!(snapshots(&project), made);
+
+    fs::copy(RINGCOV, project.path("copy")).unwrap();
+    let mut copy = project.command("./copy");
+    copy.args(["run", "--kernel"]).arg(default_kernel()).args(["--", "true"]);
+    finish(copy.env("XDG_CACHE_HOME", project.path("cache"))).success();
+    assert_eq!(snapshots(&project), made, "a copy of ringcov has booted again");
+    fs::remove_file(project.path("copy")).unwrap();
 
     let file = File::options().write(true).open(&made[0].0).unwrap();
     file.write_all_at(b"damage", file.metadata().unwrap().len() / 2).unwrap();

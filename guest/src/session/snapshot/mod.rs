@@ -15,6 +15,7 @@ use std::{fs, io};
 
 use coverage_db::RunWriter;
 use serde::{Deserialize, Serialize};
+use symbols::{ElfLayout, FileBytes};
 use tracer::{Machine, MachineState, PAGE_SIZE, PhysicalAddress, Ram};
 
 use self::file::Key;
@@ -47,7 +48,7 @@ impl<'a> Slot<'a> {
         let Recipe { kernel, config, command_line, module_paths } = recipe;
         // What the manuals leave undefined is passed through from the host's CPU, and differs by model.
         let (vendor, model) = (__cpuid(0), __cpuid(1).eax);
-        let host = (file_identity(Path::new("/proc/self/exe"))?, vendor.ebx, vendor.ecx, vendor.edx, model);
+        let host = (own_identity()?, vendor.ebx, vendor.ecx, vendor.edx, model);
         let kernel = (file_identity(kernel.path())?, kernel.image().build_id(), command_line);
         let machine = (config.memory, config.model, config.seed);
         let modules: Option<Vec<_>> = module_paths.iter().map(|path| file_identity(path)).collect();
@@ -94,6 +95,13 @@ impl<'a> Slot<'a> {
         });
         Ok(())
     }
+}
+
+/// The same for every copy of this build, so that a cache that travels with the program stays good.
+fn own_identity() -> Option<String> {
+    let path = Path::new("/proc/self/exe");
+    let build_id = FileBytes::map(path).ok().and_then(|bytes| ElfLayout::parse(&bytes).ok()?.build_id);
+    build_id.map(|id| format!("{id:?}")).or_else(|| Some(format!("{:?}", file_identity(path)?)))
 }
 
 /// Changes whenever the file is written to or replaced.
