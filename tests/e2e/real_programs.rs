@@ -3,8 +3,8 @@
 use crate::support::Project;
 
 /// Runs a script that must succeed without a complaint from the kernel, and returns what it printed.
-fn in_guest(project: &Project, script: &str) -> String {
-    let text = project.sh(&["--console", "console"], script).success().text();
+fn in_guest(project: &Project, options: &[&str], script: &str) -> String {
+    let text = project.sh(&[options, &["--console", "console"]].concat(), script).success().text();
     let console = project.read("console");
     assert!(console.contains("Linux version"), "{console}");
     for complaint in ["WARNING:", "BUG:", "Oops", "Call Trace", "segfault at", "traps:"] {
@@ -15,9 +15,11 @@ fn in_guest(project: &Project, script: &str) -> String {
 
 #[track_caller]
 fn compare_with_the_host(project: &Project, script: &str, expected_part: &str) {
-    let text = in_guest(project, script);
-    assert_eq!(text, project.host(&["sh", "-c", script]));
-    assert!(text.contains(expected_part), "{text}");
+    let expected = project.host(&["sh", "-c", script]);
+    assert!(expected.contains(expected_part), "{expected}");
+    for tier in ["auto", "always"] {
+        assert_eq!(in_guest(project, &["--host-mmu", tier], script), expected, "{tier}");
+    }
 }
 
 #[test]
@@ -35,7 +37,8 @@ fn stress_ng_verifies_its_own_results() {
         "pipe 1 --pipe-ops 2000",
         "futex 1 --futex-ops 2000",
     ];
-    let text = in_guest(&Project::new(), &format!("stress-ng --verify --{} 2>&1", stressors.join(" --")));
+    let text =
+        in_guest(&Project::new(), &[], &format!("stress-ng --verify --{} 2>&1", stressors.join(" --")));
     assert!(text.contains(" successful run completed") && !text.contains("fail:"), "{text}");
 }
 

@@ -148,6 +148,10 @@ impl Placement {
         self.windows.clear();
     }
 
+    pub(super) fn is_full(&self) -> bool {
+        self.regions.len() >= MAX_REGIONS
+    }
+
     /// Puts an address's region to use if it can, and returns whether it is.
     pub(super) fn admit(&mut self, address: u64) -> bool {
         let region = address / REGION * REGION;
@@ -158,7 +162,7 @@ impl Placement {
 
     fn add_region(&mut self, region: u64) -> io::Result<()> {
         match self.kind {
-            _ if region >= LOWER_HALF || self.regions.len() >= MAX_REGIONS => {
+            _ if region >= LOWER_HALF || self.is_full() => {
                 return Err(io::ErrorKind::Unsupported.into());
             }
             Kind::Flat { addend } if region >= FLAT_START => {

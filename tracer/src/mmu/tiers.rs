@@ -134,7 +134,9 @@ impl Mmu {
         let calls = room.map_or(Ok(0), |room| windows.apply_removals(room));
         let cost = calls.as_ref().map_or(0, |&calls| calls as u64 * COST_OF_UNMAPPING);
         account.credit = account.credit.min(MAX_CREDIT).saturating_sub(cost);
-        if calls.is_err() || (account.credit == 0 && policy != HostMmu::Always) {
+        // V8 spreads its heap over more regions than there are windows, and would trap at most accesses.
+        let must_stay = policy == HostMmu::Always && !windows.placement.is_full();
+        if calls.is_err() || (account.credit == 0 && !must_stay) {
             self.give_up_windows(view);
         } else if let Some(address) = account.expected.take() {
             self.fill_window(ram, view, paging, address, 0);
