@@ -1,7 +1,8 @@
 //! Which functions a tracefile can list, and under what names.
 //!
 //! lcov 2 takes a function to reach to the start of the next one, and demands that it has a line
-//! there and is hit just when one of those is. Functions that start on one line are one to it.
+//! there and is hit just when one of those is. Functions that start on one line are one to it. Its
+//! genhtml also demands that the first line has code, which that of a declaration may not.
 
 use std::borrow::Cow;
 
@@ -24,14 +25,16 @@ pub(super) fn records<'a>(file: &'a FileCoverage, lines: &[LineCoverage]) -> Vec
         let start = lines.partition_point(|line| line.line < functions[0].line);
         let has_hit_line = lines[start..end].iter().any(|line| line.count > 0);
         if start < end && has_hit_line == functions.iter().any(|function| function.is_hit) {
-            kept.push(functions);
+            kept.push((lines[start].line, functions));
             end = start;
         }
     }
 
     let mut names = FxHashSet::default();
     let mut records = Vec::new();
-    for function in kept.into_iter().rev().flatten() {
+    for (line, function) in
+        kept.into_iter().rev().flat_map(|(line, all)| all.iter().map(move |it| (line, it)))
+    {
         // lcov 1.16 ends a name at a comma.
         let is_unfit = |letter: char| letter == ',' || letter.is_control();
         let mut name = Cow::from(&function.name);
@@ -42,7 +45,7 @@ pub(super) fn records<'a>(file: &'a FileCoverage, lines: &[LineCoverage]) -> Vec
             name = format!("{name}.{}", function.line).into();
         }
         let count = function.count.max(function.is_hit.into());
-        records.push(Record { line: function.line, name, count });
+        records.push(Record { line, name, count });
     }
     records
 }

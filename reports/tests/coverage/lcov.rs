@@ -71,7 +71,7 @@ fn what_lcov_2_would_refuse_is_left_out() {
     };
     let (text, warnings) = write(&build, &Coverage { files: vec![file] });
     let expected = format!(
-        "TN:my_test_1|SF:{}/twenty.cc|FN:1,entered_earlier|FN:8,pair<a; b>|FN:12,pair<a; b>.12|\
+        "TN:my_test_1|SF:{}/twenty.cc|FN:2,entered_earlier|FN:9,pair<a; b>|FN:13,pair<a; b>.12|\
          FNDA:1,entered_earlier|FNDA:0,pair<a; b>|FNDA:2,pair<a; b>.12|FNF:3|FNH:2|\
          BRDA:2,0,0,-|BRDA:2,0,1,-|BRDA:2,1,0,3|BRDA:2,1,1,0|BRDA:9,0,0,-|BRDA:9,0,1,-|BRF:6|BRH:1|\
          DA:2,3|DA:4,0|DA:6,1|DA:9,0|DA:13,2|LF:5|LH:3|end_of_record|",
