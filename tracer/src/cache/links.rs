@@ -34,7 +34,10 @@ impl CodeCache {
         let (entry, is_cold) = (self.unit(target).entry, self.unit(target).hot.is_none());
         match link.site {
             LinkSite::None => return,
-            LinkSite::Slot(slot) => self.views[view.index()].set_slot(slot, distance(&link, entry)),
+            LinkSite::Slot(slot) => {
+                let pages = [link.unit, target].map(|unit| self.unit(unit).page);
+                self.views[view.index()].set_slot(slot, distance(&link, entry), pages);
+            }
             _ if link.is_listed => return,
             site => self.patch(site, entry),
         }

@@ -199,7 +199,7 @@ impl CodeCache {
             for frame in std::iter::once(frame).chain(next_frame) {
                 self.frames.entry(frame).and_modify(|known| known.pages.retain(|&other| other != id));
             }
-            views_in(views).for_each(|view| self.unmap_page(view, id));
+            views_in(views).for_each(|view| self.remove_page(view, id));
             self.pages[id.0 as usize].units = FxHashMap::default();
         }
     }

@@ -30,9 +30,9 @@ impl CodeCache {
         if let Origin::Slot(slot) = self.pages[id.0 as usize].origin {
             // A view has room for one address of each page.
             self.unmap_page(view, id);
-            self.views[view.index()].set_slot(slot, mapping.page);
+            self.views[view.index()].set_slot(slot, mapping.page, [id; 2]);
             if let Some(addend) = mapping.window_addend {
-                self.views[view.index()].set_slot(slot + 1, mapping.page.wrapping_add(addend));
+                self.views[view.index()].set_slot(slot + 1, mapping.page.wrapping_add(addend), [id; 2]);
             }
         }
         self.pages[id.0 as usize].views |= 1 << view.0;
@@ -64,7 +64,7 @@ impl CodeCache {
         id
     }
 
-    pub(super) fn unmap_page(&mut self, view: ViewId, id: PageId) {
+    fn unmap_page(&mut self, view: ViewId, id: PageId) {
         let page = &self.pages[id.0 as usize];
         match page.origin {
             Origin::Fixed(address) => {
@@ -75,13 +75,26 @@ impl CodeCache {
                     self.has_stale_returns[Ring::Kernel as usize] = true;
                 }
             }
-            // Links through the table are not tracked one by one.
+            // Mappings go in bulk, as a process exits, and then starting afresh is cheapest.
             _ if self.page_address(view, id) != 0 => {
                 self.views[view.index()].clear();
                 self.has_stale_returns[Ring::User as usize] |= view == self.user_view;
             }
             _ => {}
         }
+    }
+
+    /// Like `unmap_page`, but spares the view's other pages, since a JIT compiler rewrites one at a time.
+    pub(super) fn remove_page(&mut self, view: ViewId, id: PageId) {
+        let (address, page) = (self.page_address(view, id), &self.pages[id.0 as usize]);
+        if view == ViewId::KERNEL || address == 0 {
+            return self.unmap_page(view, id);
+        }
+        let known = &mut self.views[view.index()];
+        known.pages.remove(&view::key(address, page.next_frame.is_some()));
+        known.clear_slots_of(id);
+        page.units.keys().for_each(|&(offset, _)| known.remove_jump(address + u64::from(offset)));
+        self.has_stale_returns[Ring::User as usize] |= view == self.user_view;
     }
 
     /// Takes note of changed page tables. Returns whether the view had code there.

@@ -24,7 +24,8 @@ pub(super) struct CodeView {
     used_jumps: Vec<u16>,
     /// The kernel's view has none.
     slots: Option<Region<[u64; SLOTS]>>,
-    used_slots: Vec<u32>,
+    /// Each with the pages that it is good only as long as.
+    used_slots: Vec<(u32, [PageId; 2])>,
 }
 
 impl CodeView {
@@ -40,7 +41,7 @@ impl CodeView {
             (self.jumps[index].tag, self.jumps[index].host_address) = (empty_tag(index), 0);
         }
         if let Some(slots) = &mut self.slots {
-            self.used_slots.drain(..).for_each(|slot| slots[slot as usize] = 0);
+            self.used_slots.drain(..).for_each(|(slot, _)| slots[slot as usize] = 0);
         }
     }
 
@@ -67,10 +68,18 @@ impl CodeView {
         self.slots.as_ref().map_or(0, |slots| slots[slot as usize])
     }
 
-    pub(super) fn set_slot(&mut self, slot: u32, value: u64) {
+    /// Empties the page's own slots, and those of the links to and from it.
+    pub(super) fn clear_slots_of(&mut self, page: PageId) {
+        if let Some(slots) = &mut self.slots {
+            let involved = self.used_slots.extract_if(.., |(_, pages)| pages.contains(&page));
+            involved.for_each(|(slot, _)| slots[slot as usize] = 0);
+        }
+    }
+
+    pub(super) fn set_slot(&mut self, slot: u32, value: u64, pages: [PageId; 2]) {
         let slots = self.slots.as_mut().expect("only position-independent code has slots");
         if std::mem::replace(&mut slots[slot as usize], value) == 0 {
-            self.used_slots.push(slot);
+            self.used_slots.push((slot, pages));
         }
     }
 }
