@@ -27,6 +27,7 @@ enum Action {
 
 /// List the kernels in the cache and in /boot
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  ringcov kernel list\n  ringcov kernel list --format jsonl")]
 struct List {
     #[command(flatten)]
     table: TableOptions,

@@ -4,6 +4,8 @@ mod config;
 mod db;
 mod diff;
 mod kernel;
+mod manual;
+mod mark;
 mod options;
 mod profile;
 mod progress;
@@ -13,6 +15,7 @@ mod resources;
 mod run;
 mod runs;
 mod selection;
+mod who;
 
 use std::io::{self, Write};
 use std::panic;
@@ -41,10 +44,14 @@ enum Command {
     Report(Box<report::Args>),
     Profile(Box<profile::Args>),
     Ps(Box<ps::Args>),
+    Who(Box<who::Args>),
+    Mark(mark::Args),
     Runs(runs::Args),
     Diff(Box<diff::Args>),
     Db(db::Args),
     Kernel(kernel::Args),
+    Completions(manual::Completions),
+    Man(manual::Pages),
 }
 
 /// The status of a failed `run`, which stays clear of those that commands commonly exit with.
@@ -73,10 +80,14 @@ fn main() -> ExitCode {
         Command::Report(args) => report::main(*args),
         Command::Profile(args) => profile::main(*args),
         Command::Ps(args) => ps::main(*args),
+        Command::Who(args) => who::main(*args),
+        Command::Mark(args) => mark::main(args),
         Command::Runs(args) => runs::main(args),
         Command::Diff(args) => diff::main(*args),
         Command::Db(args) => db::main(args),
         Command::Kernel(args) => kernel::main(args),
+        Command::Completions(args) => manual::completions(args),
+        Command::Man(args) => manual::man(args),
     });
     let result = result
         .unwrap_or_else(|_| Err(anyhow!("that is a bug in ringcov; please report it with the lines above")));

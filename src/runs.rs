@@ -9,6 +9,7 @@ use crate::selection::TableOptions;
 
 /// List the runs in the database
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  ringcov runs\n  ringcov runs --db shard-1 --format jsonl")]
 pub(crate) struct Args {
     #[command(flatten)]
     table: TableOptions,

@@ -101,6 +101,46 @@ impl Run {
         Ok(modules.into_iter().map(|(module, rows)| (module, Counts::new(rows))).collect())
     }
 
+    /// Visits the instructions that `wanted` accepts, in each of some records, given in their order.
+    /// `wanted` is not shown their counts.
+    pub fn for_each_row<'a>(
+        &self,
+        records: impl IntoIterator<Item = &'a Record>,
+        wanted: impl Fn(ModuleId, &Instruction) -> bool,
+        mut visit: impl FnMut(&Record, Instruction),
+    ) -> Result<(), Error> {
+        let content = self.file.read_all(FrameKind::Shapes)?;
+        let shapes = Shape::parse_all(&content).map_err(|cause| cause.in_file(self.file.path()))?;
+        let mut positions: Vec<Option<Vec<usize>>> = vec![None; shapes.len()];
+        self.for_each_record(records, |record, pieces| {
+            for_each_piece(pieces, shapes.len(), |number, counts| {
+                let shape = &shapes[number as usize];
+                let positions = match &mut positions[number as usize] {
+                    Some(known) => known,
+                    unknown => {
+                        let (mut found, mut all) = (Vec::new(), 0..);
+                        shape.for_each(|row| {
+                            found.extend(all.next().filter(|_| wanted(shape.module, &row)))
+                        })?;
+                        unknown.insert(found)
+                    }
+                };
+                if positions.is_empty() {
+                    return Ok(());
+                }
+                let mut sum = ShapeSum::new(shape)?;
+                sum.add(counts.unwrap_or(shape.usual_counts), 1)?;
+                let (mut left, mut position) = (positions.iter().peekable(), 0);
+                sum.for_each(shape, |row| {
+                    if left.next_if_eq(&&position).is_some() {
+                        visit(record, row);
+                    }
+                    position += 1;
+                })
+            })
+        })
+    }
+
     /// For each of some records, given in their order: the sum of the counts of those instructions
     /// that `wanted` accepts, or `None` if it has none of them.
     pub fn totals_where<'a>(

@@ -37,10 +37,20 @@ impl Error {
         plural: &str,
         known: impl IntoIterator<Item = String>,
     ) -> Error {
+        Error::unknown(&format!("--{option} {}", printable(value)), value, plural, known)
+    }
+
+    /// Likewise for a `value` that the message calls `subject`.
+    pub(crate) fn unknown(
+        subject: &str,
+        value: &str,
+        plural: &str,
+        known: impl IntoIterator<Item = String>,
+    ) -> Error {
         const LISTED: usize = 40;
         let mut seen = rustc_hash::FxHashSet::default();
         let mut known: Vec<_> = known.into_iter().filter(|name| seen.insert(name.clone())).collect();
-        let head = format!("--{option} {} matches nothing", printable(value));
+        let head = format!("{subject} matches nothing");
         if known.is_empty() {
             return Error::NoMatch(format!("{head}: there are no {plural}"));
         }

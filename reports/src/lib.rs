@@ -18,6 +18,7 @@ mod report;
 mod selection;
 mod table;
 pub mod text;
+pub mod who;
 
 pub use analysis::{KernelFiles, KernelRequest, Notice, Resources};
 pub use error::Error;

@@ -100,19 +100,25 @@ impl Symbols {
         self.layout.bytes_at(self.image.as_ref()?, address)
     }
 
-    /// The code of the functions that go by `name`, with their inlined copies; sorted and disjoint.
-    /// Accepts any alias, the mangled name, and the demangled one with or without its scope,
-    /// template arguments and parameters.
-    pub fn ranges_of(&self, name: &str) -> Vec<Range<u64>> {
+    /// The functions with code of their own that go by `name`, as [`ranges_of`](Self::ranges_of) takes it.
+    /// One may come twice.
+    pub fn functions_named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Function> {
         let pattern = NamePattern::new(name);
-        let aliases = self.aliases.iter().filter(|symbol| pattern.matches(&symbol.name));
+        let aliases = self.aliases.iter().filter(move |symbol| pattern.matches(&symbol.name));
         let aliased = aliases.filter_map(|symbol| {
             let function = &self.functions[self.function_at(symbol.address)?];
             // A label inside a function is no name for all of it.
             function.ranges.iter().any(|range| range.start == symbol.address).then_some(function)
         });
-        let named = self.functions.iter().filter(|function| pattern.matches(&function.name));
-        let own_code = named.chain(aliased).flat_map(|function| function.ranges.iter().cloned());
+        self.functions.iter().filter(move |function| pattern.matches(&function.name)).chain(aliased)
+    }
+
+    /// The code of the functions that go by `name`, with their inlined copies; sorted and disjoint.
+    /// Accepts any alias, the mangled name, and the demangled one with or without its scope,
+    /// template arguments and parameters.
+    pub fn ranges_of(&self, name: &str) -> Vec<Range<u64>> {
+        let pattern = NamePattern::new(name);
+        let own_code = self.functions_named(name).flat_map(|function| function.ranges.iter().cloned());
 
         let inlined = self.units.par_iter().flat_map_iter(|unit| {
             let matches: Vec<_> =

@@ -24,6 +24,6 @@ pub use elf::{ElfError, ElfLayout, Section, Segment};
 pub use index::{FileId, Function, SourceLine, SourcePath, Span, Symbols};
 pub use kallsyms::{Kallsyms, KernelSymbol};
 pub use kernel_types::KernelTypes;
-pub use names::demangle;
+pub use names::{NamePattern, demangle};
 pub use options::{Extent, ModuleFile, SearchOptions};
 pub use unit::{FunctionCopy, SourceFunction, Statement, Unit};

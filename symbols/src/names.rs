@@ -20,14 +20,15 @@ pub(crate) fn is_mangled(name: &str) -> bool {
 }
 
 /// A function's name as a user typed it.
-pub(crate) struct NamePattern<'a> {
+#[derive(Clone, Copy)]
+pub struct NamePattern<'a> {
     typed: &'a str,
     /// A word that the mangled name must hold, so that few need demangling.
     word: &'a str,
 }
 
 impl<'a> NamePattern<'a> {
-    pub(crate) fn new(typed: &'a str) -> Self {
+    pub fn new(typed: &'a str) -> Self {
         let last = typed.split(['(', '<']).next().unwrap_or(typed).rsplit("::").next().unwrap_or(typed);
         // Operators and much of `std` have codes instead of their names.
         let is_spelled_out = !typed.contains("std::")
@@ -36,7 +37,7 @@ impl<'a> NamePattern<'a> {
         Self { typed, word: if is_spelled_out { last } else { "" } }
     }
 
-    pub(crate) fn matches(&self, name: &str) -> bool {
+    pub fn matches(&self, name: &str) -> bool {
         if self.typed.is_empty() || !name.contains(self.word) {
             return false;
         }

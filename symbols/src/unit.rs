@@ -58,6 +58,41 @@ impl Unit {
         self.ranges[copy.ranges.clone()].iter().filter(|range| !range.is_empty()).cloned()
     }
 
+    /// The statements that `keeps_statement` accepts, all that lies in the copies that `keeps_copy` accepts
+    /// by their index, and the callers of both. `None` if nothing is left.
+    pub fn excerpt(
+        &self,
+        keeps_copy: impl Fn(usize, &FunctionCopy) -> bool,
+        keeps_statement: impl Fn(&Statement) -> bool,
+    ) -> Option<Unit> {
+        let mut is_whole: Vec<bool> = Vec::with_capacity(self.copies.len());
+        for (index, copy) in self.copies.iter().enumerate() {
+            is_whole.push(keeps_copy(index, copy) || copy.caller.is_some_and(|caller| is_whole[caller]));
+        }
+        let kept =
+            self.statements.iter().filter(|statement| is_whole[statement.copy] || keeps_statement(statement));
+        let mut excerpt = Unit { statements: kept.copied().collect(), ..Unit::default() };
+        let mut is_needed = is_whole;
+        excerpt.statements.iter().for_each(|statement| is_needed[statement.copy] = true);
+        for (index, copy) in self.copies.iter().enumerate().rev() {
+            if let Some(caller) = copy.caller {
+                is_needed[caller] |= is_needed[index];
+            }
+        }
+        let mut new_index = vec![0; self.copies.len()];
+        for (index, copy) in self.copies.iter().enumerate().filter(|&(index, _)| is_needed[index]) {
+            let SourceFunction { name, declared_at } = self.functions[copy.function].clone();
+            let (function, caller) =
+                (excerpt.add_function(name, declared_at), copy.caller.map(|it| new_index[it]));
+            new_index[index] =
+                excerpt.add_copy(function, caller, copy.entry, &self.ranges[copy.ranges.clone()]);
+            let new = &mut excerpt.copies[new_index[index]];
+            (new.called_at, new.is_continuation) = (copy.called_at, copy.is_continuation);
+        }
+        excerpt.statements.iter_mut().for_each(|statement| statement.copy = new_index[statement.copy]);
+        Some(excerpt).filter(|excerpt| !excerpt.copies.is_empty())
+    }
+
     pub(crate) fn add_function(&mut self, name: String, declared_at: Option<SourceLine>) -> usize {
         self.functions.push(SourceFunction { name, declared_at });
         self.functions.len() - 1

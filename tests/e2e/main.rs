@@ -2,10 +2,13 @@
 
 mod counting;
 mod files;
+mod guides;
 mod kernels;
+mod phases;
 mod real_programs;
 mod reports;
 mod run;
 mod sharing;
 mod support;
 mod symbols;
+mod terminal;

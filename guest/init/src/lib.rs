@@ -12,6 +12,7 @@
 
 mod command;
 mod host;
+pub mod mark;
 pub mod protocol;
 mod relay;
 #[cfg(freestanding)]
@@ -20,12 +21,29 @@ mod setup;
 mod streams;
 mod sys;
 
+use core::ffi::{CStr, c_char};
+
 use protocol::Step;
 use relay::Relay;
 use streams::Streams;
 
+/// Where the kernel finds this program. Under any other name it is `ringcov mark`.
+pub const PATH: &str = "/init";
+
+/// # Safety
+///
+/// `arguments` must be a list of C strings that ends with a null pointer.
+pub unsafe extern "C" fn start(arguments: *const *const c_char) -> ! {
+    // SAFETY: the caller vouches for the list, which is read only up to its end.
+    let pointers = (0..).map(|index| unsafe { arguments.add(index).read() });
+    // SAFETY: likewise for its strings.
+    let mut words =
+        pointers.take_while(|word| !word.is_null()).map(|word| unsafe { CStr::from_ptr(word) }).fuse();
+    if words.next().is_some_and(|name| mark::is(name, PATH.as_bytes())) { run() } else { mark::main(words) }
+}
+
 /// The whole life of process 1.
-pub fn run() -> ! {
+fn run() -> ! {
     let doorbell = setup::boot();
     // Nothing above depends on the command, the clock or the host's files.
     let request = host::request();

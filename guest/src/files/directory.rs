@@ -15,6 +15,8 @@ use super::node::Name;
 
 /// `.` has position 1 and `..` has 2.
 const FIRST_POSITION: u64 = 3;
+/// The position of an entry that listings leave out.
+const UNLISTED: u64 = 0;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Source {
@@ -65,7 +67,8 @@ impl Directory {
     /// Declares that the host has no entries beyond those inserted.
     pub(super) fn complete(&mut self) {
         let mut order = BTreeMap::new();
-        for (position, (name, entry)) in (FIRST_POSITION..).zip(&mut self.entries) {
+        let listed = self.entries.iter_mut().filter(|(_, entry)| entry.position != UNLISTED);
+        for (position, (name, entry)) in (FIRST_POSITION..).zip(listed) {
             entry.position = position;
             order.insert(position, name.clone());
         }
@@ -93,6 +96,13 @@ impl Directory {
             order.remove(&entry.position);
         }
         self.guest_entries -= u64::from(entry.source == Source::Guest);
+    }
+
+    /// Call it before the entries are complete.
+    pub(super) fn unlist(&mut self, name: &OsStr) {
+        if let Some(entry) = self.entries.get_mut(name) {
+            entry.position = UNLISTED;
+        }
     }
 
     pub(super) fn white_out(&mut self, name: Name) {

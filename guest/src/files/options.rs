@@ -40,6 +40,8 @@ pub enum GraftSource {
     Host(PathBuf),
     /// A generated file, with its permission bits.
     Bytes { content: Arc<[u8]>, permissions: u32 },
+    /// A program that listings show only if the host has that name. It is left out where it cannot be put.
+    Program(&'static [u8]),
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -15,6 +16,12 @@ use super::{Errno, FileView, GraftSource, NodeId, Result, ViewError, ViewOptions
 
 fn unreadable(path: &Path) -> impl Fn(Errno) -> ViewError {
     move |cause| ViewError::Unreadable { path: path.to_owned(), cause: cause.into() }
+}
+
+fn generated_file(content: Arc<[u8]>, permissions: u32) -> Node {
+    let size = content.len() as u64;
+    let metadata = Metadata::new(permissions, 1, Owner::ROOT, Time::FIXED);
+    Node::new(metadata, Body::File(Box::new(Content::over(Base::Bytes(content), size))), false)
 }
 
 impl FileView {
@@ -45,10 +52,10 @@ impl FileView {
                 GraftSource::Host(path) => host::real_path(path)
                     .and_then(|real_path| view.host_node(&real_path, false))
                     .map_err(unreadable(path))?,
-                GraftSource::Bytes { content, permissions } => {
-                    let content = Content::over(Base::Bytes(content.clone()), content.len() as u64);
-                    let metadata = Metadata::new(*permissions, 1, Owner::ROOT, Time::FIXED);
-                    Node::new(metadata, Body::File(Box::new(content)), false)
+                GraftSource::Bytes { content, permissions } => generated_file(content.clone(), *permissions),
+                GraftSource::Program(content) => {
+                    let _ = view.put_program(&graft.guest_path, content);
+                    continue;
                 }
             };
             view.put(&graft.guest_path, node).map_err(unreadable(&graft.guest_path))?;
@@ -70,6 +77,14 @@ impl FileView {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
         let directory = self.make_directories(parent)?;
         self.put_in(directory, name, node).map(drop)
+    }
+
+    fn put_program(&mut self, path: &Path, content: &[u8]) -> Result<()> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        let directory = self.make_directories(parent)?;
+        let is_listed = self.lookup(directory, name)?.is_some();
+        self.put_in(directory, name, generated_file(content.into(), 0o755))?;
+        if is_listed { Ok(()) } else { self.tree.edit_directory(directory, |entries| entries.unlist(name)) }
     }
 
     fn put_in(&mut self, directory: NodeId, name: &OsStr, node: Node) -> Result<NodeId> {

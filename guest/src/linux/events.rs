@@ -49,6 +49,7 @@ impl Observer {
                 self.state.spaces.count_fetch_fault(place);
                 self.drop_outdated_labels(machine, None);
             }
+            Stop::HostCall => self.take_mark(machine)?,
             Stop::Cr3Written if self.state.layout.is_none() => {
                 let (previous, next) = (spaces.current_task(), page_table_root(machine));
                 if next != previous && !spaces.knows(next) {

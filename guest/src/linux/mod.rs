@@ -11,6 +11,7 @@ mod hooks;
 mod kernel_modules;
 mod kernel_text;
 mod label;
+mod marks;
 mod programs;
 mod recent_pages;
 mod recorder;
@@ -130,8 +131,7 @@ impl Observer {
     }
 
     pub fn begin_phase(&mut self, name: &str, machine: &mut Machine) -> Result<(), ObserverError> {
-        self.record_all(machine);
-        let (phase, name) = (self.state.spaces.next_phase(), name.to_owned());
+        let (phase, name) = (self.state.spaces.next_phase(machine, &mut self.recorder), name.to_owned());
         self.recorder.send(move |store| {
             store.put_phase(phase, &name);
             Ok(())

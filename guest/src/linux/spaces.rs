@@ -44,6 +44,9 @@ struct Space {
     faults: [FetchFaults; 2],
     #[serde(skip)]
     files: SeenFiles,
+    /// Whether it may have counts that the recorder has not had.
+    #[serde(skip)]
+    has_run: bool,
 }
 
 /// The open files that an address space has run code from, with what they turned out to be.
@@ -98,6 +101,7 @@ impl Spaces {
     pub(super) fn adopt_table(&mut self, machine: &Machine) {
         let context = self.current.context();
         self.space().tables[context] = Some(machine.table());
+        self.space().has_run = true;
     }
 
     pub(super) fn current_task(&self) -> u64 {
@@ -124,7 +128,8 @@ impl Spaces {
         let id = SpaceId(self.created);
         self.created += 1;
         let (tables, faults, files) = Default::default();
-        self.live.insert(id, Space { description, threads: 1, running: 1, tables, faults, files });
+        self.live
+            .insert(id, Space { description, threads: 1, running: 1, tables, faults, files, has_run: false });
         id
     }
 
@@ -132,6 +137,7 @@ impl Spaces {
         let context = self.current.context();
         let table = *self.space().tables[context].get_or_insert_with(|| machine.new_table());
         machine.select_table(table);
+        self.space().has_run = true;
     }
 
     /// A task with an address space of its own.
@@ -275,19 +281,29 @@ impl Spaces {
         }
     }
 
-    /// Hands all counts so far to the recorder.
+    /// Hands all counts and descriptions so far to the recorder.
     pub(super) fn record_all(&mut self, machine: &mut Machine, recorder: &mut Recorder) {
-        let mut spaces: Vec<_> = self.live.iter_mut().collect();
+        self.record_where(machine, recorder, |_| true);
+    }
+
+    pub(super) fn phase(&self) -> PhaseId {
+        self.phase
+    }
+
+    /// Costs nothing for the address spaces that slept through the phase which ends.
+    pub(super) fn next_phase(&mut self, machine: &mut Machine, recorder: &mut Recorder) -> PhaseId {
+        self.record_where(machine, recorder, |space| space.has_run);
+        self.phase.0 += 1;
+        self.phase
+    }
+
+    fn record_where(&mut self, machine: &mut Machine, recorder: &mut Recorder, is_due: fn(&Space) -> bool) {
+        let mut spaces: Vec<_> = self.live.iter_mut().filter(|(_, space)| is_due(space)).collect();
         spaces.sort_by_key(|&(&id, _)| id);
         for (&id, space) in spaces {
             space.record(recorder, id, self.phase, |table| machine.harvest(table));
+            space.has_run = id == self.current.space;
         }
-    }
-
-    /// All counts must have been [recorded](Self::record_all).
-    pub(super) fn next_phase(&mut self) -> PhaseId {
-        self.phase.0 += 1;
-        self.phase
     }
 }
 

@@ -1,11 +1,13 @@
 //! Carries requests from the virtio-fs device to the file view. Each is answered in no guest time.
 
-use std::path::Path;
+use std::env;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tracer::Machine;
 use tracer::devices::{VirtioError, VirtioQueue};
 
+use super::initramfs::INIT;
 use super::options::Options;
 use crate::files::{FileView, Graft, GraftSource, ViewError, ViewOptions};
 use crate::fuse;
@@ -26,7 +28,7 @@ impl FileServer {
         let view = FileView::new(&ViewOptions {
             writable: options.writable.clone(),
             hidden: options.hidden.clone(),
-            grafts: kernel.module_tree().into_iter().map(graft).collect(),
+            grafts: kernel.module_tree().into_iter().map(graft).chain(mark_programs(options)).collect(),
             keep_owner: options.as_user,
             ..ViewOptions::default()
         })?;
@@ -47,4 +49,19 @@ impl FileServer {
         }
         Ok(())
     }
+}
+
+/// Makes `ringcov mark` the small program, with the caller's `PATH` and with a default one.
+fn mark_programs(options: &Options) -> impl Iterator<Item = Graft> {
+    let apart: Vec<_> =
+        options.writable.iter().chain(&options.hidden).flat_map(|it| it.canonicalize()).collect();
+    let place_in = |folder: PathBuf| {
+        let real =
+            folder.canonicalize().ok().filter(|real| folder.is_absolute() && real.read_dir().is_ok())?;
+        (!apart.iter().any(|other| real.starts_with(other))).then(|| real.join("ringcov"))
+    };
+    let first = env::split_paths(&env::var_os("PATH").unwrap_or_default()).find_map(place_in);
+    let usual =
+        place_in("/usr/local/bin".into()).filter(|path| !path.exists() && Some(path) != first.as_ref());
+    first.into_iter().chain(usual).map(|guest_path| Graft { guest_path, source: GraftSource::Program(INIT) })
 }

@@ -6,8 +6,8 @@ use init::protocol::MODULE_FOLDER;
 
 use crate::kernels::ModuleFile;
 
-pub const INIT_PATH: &str = "/init";
-const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
+pub const INIT_PATH: &str = init::PATH;
+pub(super) const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
 
 const DIRECTORY: u32 = 0o040_755;
 const PROGRAM: u32 = 0o100_755;

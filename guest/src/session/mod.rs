@@ -26,6 +26,7 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicUsize;
 
 use coverage_db::{Database, RunInfo, RunNumber};
+pub use init::mark;
 pub use tracer::{CpuModel, HostMmu};
 
 use self::driver::Driver;

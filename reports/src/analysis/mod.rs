@@ -214,7 +214,7 @@ impl Analysed<'_> {
 }
 
 /// Sorted and disjoint.
-fn united(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+pub(crate) fn united(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
     ranges.sort_by_key(|range| range.start);
     ranges.dedup_by(|next, kept| {
         let overlaps = next.start <= kept.end;

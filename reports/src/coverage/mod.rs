@@ -8,6 +8,7 @@ mod branches;
 mod counts;
 mod join;
 mod merge;
+mod probe;
 mod profile;
 mod tally;
 
@@ -15,6 +16,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+pub(crate) use probe::Probe;
 pub use profile::{FunctionProfile, LineProfile, by_function, by_line};
 
 /// What ran at one address, summed over the selection. Slices of these are sorted by address. An

@@ -16,11 +16,17 @@ use super::counts::{Count, Counts};
 /// What one outermost function adds to the count of `key`.
 #[derive(Clone, Copy)]
 pub(super) struct Hit<Key> {
-    key: Key,
+    pub(super) key: Key,
     entry: u64,
     /// The unit and the copy.
     function: (usize, usize),
     count: Count,
+}
+
+impl<Key> Hit<Key> {
+    pub(super) fn with_key<Other>(self, key: Other) -> Hit<Other> {
+        Hit { key, entry: self.entry, function: self.function, count: self.count }
+    }
 }
 
 /// A function of the source: where it is declared, and its name.
@@ -146,7 +152,7 @@ impl<'a> Tally<'a> {
 }
 
 /// For each copy, whether its code lies `within`, or that of one of its callers does.
-fn selected_copies(unit: &Unit, within: Option<&[Range<u64>]>) -> Vec<bool> {
+pub(super) fn selected_copies(unit: &Unit, within: Option<&[Range<u64>]>) -> Vec<bool> {
     let Some(within) = within else { return vec![true; unit.copies.len()] };
     let mut selected: Vec<bool> = Vec::with_capacity(unit.copies.len());
     for copy in &unit.copies {

@@ -15,6 +15,7 @@ use std::path::PathBuf;
 use coverage_db::{Context, Counts, Database, Instruction, Kernel, Module, ModuleId, Record, Ring, Run};
 use rayon::prelude::*;
 
+pub(crate) use self::modules::normalised;
 pub use self::runs::choose as choose_runs;
 pub(crate) use self::sources::SourceFilter;
 pub use self::sources::SourcePatterns;

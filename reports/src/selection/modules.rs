@@ -47,7 +47,7 @@ impl ModuleName {
 }
 
 /// Without `.` and `..`.
-pub(super) fn normalised(path: &Path) -> PathBuf {
+pub(crate) fn normalised(path: &Path) -> PathBuf {
     let mut result = PathBuf::new();
     for component in path.components() {
         match component {
