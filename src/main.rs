@@ -3,6 +3,7 @@
 mod config;
 mod db;
 mod diff;
+mod inject;
 mod kernel;
 mod manual;
 mod mark;
@@ -49,6 +50,9 @@ enum Command {
     Runs(runs::Args),
     Diff(Box<diff::Args>),
     Db(db::Args),
+    /// Run a command with faults at exact instructions, and tell what came of them
+    #[command(after_help = inject::EXAMPLES)]
+    Inject(Box<inject::Args>),
     Kernel(kernel::Args),
     Completions(manual::Completions),
     Man(manual::Pages),
@@ -60,7 +64,7 @@ const FAILED: u8 = 2;
 const THRESHOLD_NOT_MET: u8 = 1;
 
 fn main() -> ExitCode {
-    let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
+    let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run" || word == "inject");
     let failed = ExitCode::from(if is_run { RUN_FAILED } else { FAILED });
     let mut words = std::env::args_os().collect();
     let Ok(added) = config::extend(&Cli::command(), &mut words).inspect_err(print_error) else {
@@ -85,6 +89,7 @@ fn main() -> ExitCode {
         Command::Runs(args) => runs::main(args),
         Command::Diff(args) => diff::main(*args),
         Command::Db(args) => db::main(args),
+        Command::Inject(args) => inject::main(*args),
         Command::Kernel(args) => kernel::main(args),
         Command::Completions(args) => manual::completions(args),
         Command::Man(args) => manual::man(args),

@@ -2,7 +2,7 @@
 //! fields are part of the file format.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -100,6 +100,21 @@ pub struct AddressSpace {
     pub generation: u32,
     /// As a shell gives it (128+N for signal N); `None` if it called exec or outlived the run.
     pub exit_status: Option<i32>,
+}
+
+impl AddressSpace {
+    /// Whether `word` is its pid or its name.
+    ///
+    /// The kernel cuts a command's name to 15 bytes, so the program's whole name and its path count too.
+    pub fn goes_by(&self, word: &str) -> bool {
+        let is_program = |program: &String| {
+            program == word || Path::new(program).file_name().is_some_and(|name| name == word)
+        };
+        match word.parse() {
+            Ok(pid) => self.pid == Some(pid),
+            Err(_) => self.command == word || self.arguments.first().is_some_and(is_program),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,4 +8,5 @@ pub mod files;
 pub mod fuse;
 pub mod kernels;
 pub mod linux;
+pub mod moments;
 pub mod session;

@@ -8,6 +8,7 @@ mod blocks;
 pub mod coverage;
 pub mod diff;
 mod error;
+mod executed;
 mod filter;
 pub mod formats;
 pub mod html;
@@ -22,6 +23,7 @@ pub mod who;
 
 pub use analysis::{KernelFiles, KernelRequest, Notice, Resources};
 pub use error::Error;
+pub use executed::ExecutedModule;
 pub use filter::{LineFilter, Patch};
 pub use report::{Purpose, Report, Tally, Totals};
 pub use selection::{Criteria, Selection, SourcePatterns, choose_runs};

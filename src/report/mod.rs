@@ -60,9 +60,9 @@ pub(crate) struct Options {
     #[command(flatten)]
     gates: Gates,
     #[command(flatten)]
-    selection: SelectionOptions,
+    pub(crate) selection: SelectionOptions,
     #[command(flatten)]
-    symbols: SymbolOptions,
+    pub(crate) symbols: SymbolOptions,
 }
 
 pub(crate) fn main(Args { options, table, database }: Args) -> anyhow::Result<ExitCode> {

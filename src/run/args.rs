@@ -35,15 +35,15 @@ pub(crate) struct Args {
     pub(super) summary: Option<PathBuf>,
     /// Print no progress and no summary
     #[arg(long, short)]
-    pub(super) quiet: bool,
+    pub(crate) quiet: bool,
     #[command(flatten)]
     pub(super) machine: Machine,
     #[command(flatten)]
     limits: Limits,
     #[command(flatten)]
-    pub(super) database: DatabaseOptions,
+    pub(crate) database: DatabaseOptions,
     #[command(flatten)]
-    pub(super) report: crate::report::Options,
+    pub(crate) report: crate::report::Options,
 }
 
 #[derive(clap::Args)]

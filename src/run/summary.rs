@@ -106,14 +106,17 @@ impl<'a> SummaryFile<'a> {
         Ok(Self { path, file: File::create(path).with_context(|| cannot_write(path))? })
     }
 
-    pub(super) fn write(mut self, outcome: &Outcome) -> anyhow::Result<()> {
-        let object = serde_json::json!({
+    pub(super) fn write(mut self, outcome: &Outcome, more: serde_json::Value) -> anyhow::Result<()> {
+        let mut object = serde_json::json!({
             "run": outcome.run.0,
             "exit_status": outcome.ending.exit_status(),
             "instructions": outcome.instructions,
             "command_instructions": outcome.command_instructions,
             "ended_by": outcome.ending.name(),
         });
+        if let (Some(object), serde_json::Value::Object(more)) = (object.as_object_mut(), more) {
+            object.extend(more);
+        }
         self.file.write_all(format!("{object}\n").as_bytes()).with_context(|| cannot_write(self.path))
     }
 }

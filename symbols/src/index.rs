@@ -100,6 +100,30 @@ impl Symbols {
         self.layout.bytes_at(self.image.as_ref()?, address)
     }
 
+    /// The entries of the functions that go by `name`, as for [`ranges_of`](Self::ranges_of); sorted.
+    pub fn entries_of(&self, name: &str) -> Vec<u64> {
+        let pattern = NamePattern::new(name);
+        let is_call = |name: &str| !name.contains(".cold") && !name.contains(".part.");
+        let is_meant = |own: &str| own == name || pattern.matches(own) && is_call(own);
+        let aliases = self.aliases.iter().filter(|symbol| is_meant(&symbol.name));
+        let named = self.functions.iter().filter(|it| !it.is_continuation && is_meant(&it.name));
+        let mut entries: Vec<_> = named.map(|it| it.entry).chain(aliases.map(|it| it.address)).collect();
+        entries.sort_unstable();
+        entries.dedup();
+        entries
+    }
+
+    /// The entries of the inlined calls of the functions that go by `name`.
+    pub fn inlined_entries_of(&self, name: &str) -> Vec<u64> {
+        let pattern = NamePattern::new(name);
+        let of_unit = |unit: &Unit| {
+            let calls = unit.copies.iter().filter(|copy| copy.caller.is_some() && !copy.is_continuation);
+            let named = calls.filter(|copy| pattern.matches(&unit.functions[copy.function].name));
+            named.map(|copy| copy.entry).collect::<Vec<_>>()
+        };
+        self.units.par_iter().flat_map_iter(of_unit).collect()
+    }
+
     /// The functions with code of their own that go by `name`, as [`ranges_of`](Self::ranges_of) takes it.
     /// One may come twice.
     pub fn functions_named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Function> {

@@ -18,6 +18,7 @@ mod search;
 mod sources;
 mod table;
 mod unit;
+mod variables;
 
 pub use bytes::FileBytes;
 pub use elf::{ElfError, ElfLayout, Section, Segment};
@@ -27,3 +28,4 @@ pub use kernel_types::KernelTypes;
 pub use names::{NamePattern, demangle};
 pub use options::{Extent, ModuleFile, SearchOptions};
 pub use unit::{FunctionCopy, SourceFunction, Statement, Unit};
+pub use variables::{Access, Variable, VariableError};

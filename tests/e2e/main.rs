@@ -3,6 +3,7 @@
 mod counting;
 mod files;
 mod guides;
+mod inject;
 mod kernels;
 mod phases;
 mod real_programs;

@@ -15,6 +15,7 @@
 
 mod content;
 mod data;
+mod digest;
 mod directory;
 mod host;
 mod lookup;
@@ -28,7 +29,7 @@ mod shared;
 mod tests;
 mod tree;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
 
@@ -103,22 +104,27 @@ impl FileView {
 
     /// The guest paths, sorted, that were created, changed or removed in the guest alone.
     pub fn discarded_writes(&self) -> Vec<PathBuf> {
-        let mut paths = BTreeSet::new();
+        self.changes().into_keys().collect()
+    }
+
+    /// Those paths, each with what is there now.
+    fn changes(&self) -> BTreeMap<PathBuf, Option<NodeId>> {
+        let mut paths = BTreeMap::new();
         let mut pending = vec![(NodeId::ROOT, PathBuf::from("/"))];
         while let Some((id, path)) = pending.pop() {
             let Ok(directory) = self.tree.directory(id) else { continue };
-            paths.extend(directory.whiteouts().map(|name| path.join(name)));
+            paths.extend(directory.whiteouts().map(|name| (path.join(name), None)));
             for (name, entry) in directory.entries() {
                 let Ok(node) = self.tree.get(entry.node) else { continue };
                 if entry.source == Source::Guest || (node.changed && !node.shared) {
-                    paths.insert(path.join(name));
+                    paths.insert(path.join(name), Some(entry.node));
                 }
                 if node.kind() == Kind::Directory && path.as_os_str().len() < MAX_PATH_BYTES {
                     pending.push((entry.node, path.join(name)));
                 }
             }
         }
-        paths.into_iter().collect()
+        paths
     }
 
     /// The files that changed on the host during the run, so that the guest got `EIO` for them.

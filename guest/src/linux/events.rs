@@ -125,7 +125,7 @@ impl Observer {
     }
 
     /// Names the code at `ip`. There is no `physical` address if its fetch faulted.
-    fn place(
+    pub(super) fn place(
         &mut self,
         machine: &Machine,
         view: &FileView,

@@ -162,6 +162,12 @@ impl Code {
         encoded
     }
 
+    /// The module, section and address of a byte, and the offset at which its stretch ends.
+    pub(super) fn locate(&self, page: Place, offset: u16) -> (ModuleId, u16, u64, u64) {
+        let Target { module, section, base, end, .. } = self.target(page, offset);
+        (module, section, base.wrapping_add(offset.into()), end)
+    }
+
     /// The stretch always includes `offset`.
     fn target(&self, page: Place, offset: u16) -> Target<'_> {
         let Place { source, position } = page;

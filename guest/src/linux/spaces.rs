@@ -108,6 +108,10 @@ impl Spaces {
         self.current.task
     }
 
+    pub(super) fn current_space(&self) -> (SpaceId, &AddressSpace) {
+        (self.current.space, &self.live[&self.current.space].description)
+    }
+
     pub(super) fn knows(&self, task: u64) -> bool {
         self.waiting.contains_key(&task)
     }

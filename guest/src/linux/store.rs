@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use symbols::{ElfLayout, FileBytes};
 use tracer::Harvest;
 
-use super::label::SourceId;
+use super::label::{Place, SourceId};
+use super::location::Location;
 use super::recent_pages::RecentPages;
 use super::rows::{Code, FetchFaults, FileCode, ModuleCode, PlacedSection};
 use super::structures::Vdso;
@@ -43,6 +44,18 @@ impl Description {
         let build_id = layout.and_then(|layout| layout.build_id.as_ref());
         let build_id = build_id.map(|id| id.iter().map(|byte| format!("{byte:02x}")).collect());
         Self { kind, name: name.to_owned(), paths: Vec::new(), build_id, content: None, sections: Vec::new() }
+    }
+
+    fn into_module(self) -> Module {
+        let Self { kind, name, paths, build_id, content, sections } = self;
+        Module {
+            kind,
+            name,
+            paths: paths.into_iter().map(PathBuf::from).collect(),
+            build_id,
+            content,
+            sections,
+        }
     }
 }
 
@@ -168,10 +181,16 @@ impl Store {
 
     fn describe_modules(&mut self) {
         for (id, description) in (0..).map(ModuleId).zip(self.modules.iter().cloned()) {
-            let Description { kind, name, paths, build_id, content, sections } = description;
-            let paths = paths.into_iter().map(PathBuf::from).collect();
-            self.writer.put_module(id, Module { kind, name, paths, build_id, content, sections });
+            self.writer.put_module(id, description.into_module());
         }
+    }
+
+    /// Also returns the offset at which that section or module ends in the page.
+    pub(super) fn locate(&self, page: Place, offset: u64) -> (Location, u64) {
+        let (module, section, address, end) =
+            self.code.locate(page, offset.try_into().expect("it is in a page"));
+        let module = self.modules[module.0 as usize].clone().into_module();
+        (Location { section: module.sections.get(usize::from(section)).cloned(), module, address }, end)
     }
 
     pub(super) fn save(&mut self) -> Result<SavedStore, Error> {

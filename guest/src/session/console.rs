@@ -84,6 +84,11 @@ impl Console {
         String::from_utf8_lossy(&self.kept[self.command_start..]).contains(words)
     }
 
+    /// The first line of an oops has its number, and a warning has none.
+    pub(super) fn has_oops(&self) -> bool {
+        self.says(" [#1]")
+    }
+
     pub(super) fn has_trace(&self) -> bool {
         self.says(END_OF_TRACE)
     }

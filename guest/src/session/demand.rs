@@ -40,6 +40,10 @@ struct Functions {
 }
 
 impl InputLayout {
+    pub(super) fn has_function_at(&self, address: PhysicalAddress) -> bool {
+        [self.pipe.read, self.pipe.poll, self.terminal.read, self.terminal.poll].contains(&address.0)
+    }
+
     pub(super) fn of(observer: &Observer) -> Option<Self> {
         let function = |names| locate(observer, names);
         let field = |structure, name| observer.field_offset(structure, name);

@@ -17,9 +17,10 @@ use super::error::SessionError;
 use super::file_server::FileServer;
 use super::options::Options;
 use super::power_on::{Guest, Recipe};
+use super::probe::Probe;
 use super::request::Setting;
 use super::snapshot::Slot;
-use super::streams::Streams;
+use super::streams::{Streams, Transcript};
 use super::watchdog::Watchdog;
 use crate::kernels::Kernel;
 
@@ -51,6 +52,7 @@ pub(super) struct Driver<'a> {
     pub(super) streams: Streams,
     pub(super) demand: Option<Demand>,
     pub(super) watchdog: Watchdog<'a>,
+    pub(super) probe: Option<&'a mut dyn Probe>,
     /// The root of init's page tables, which the first host call shows.
     init_cr3: Option<u64>,
     /// What the console had printed, if the guest comes from a snapshot.
@@ -59,9 +61,13 @@ pub(super) struct Driver<'a> {
     snapshot: Option<Slot<'a>>,
     /// The instruction count at which the command started.
     pub(super) command_start: Option<u64>,
+    /// The guest's time then.
+    pub(super) command_start_time: u64,
     instruction_limit: u64,
     pub(super) time_limit: u64,
     panicking: bool,
+    /// Whether a limit has been moved to let an oops be printed.
+    had_grace: bool,
     next_pause: u64,
     last_output: Instant,
     show: &'a mut dyn FnMut(Status),
@@ -74,6 +80,7 @@ impl<'a> Driver<'a> {
         database: &Database,
         signal: &'a AtomicUsize,
         show: &'a mut dyn FnMut(Status),
+        transcript: Option<Transcript>,
     ) -> Result<Self, SessionError> {
         let watchdog = Watchdog::new(signal, options.limits.host_time);
         let setting = Setting::of_host(options)?;
@@ -95,7 +102,7 @@ impl<'a> Driver<'a> {
             setting,
             files,
             console,
-            streams: Streams::of_host(),
+            streams: Streams::of_host(transcript),
             demand: None,
             watchdog,
             init_cr3: restored_console.is_some().then(|| page_table(&guest.machine)),
@@ -105,6 +112,9 @@ impl<'a> Driver<'a> {
             instruction_limit: u64::MAX,
             time_limit: nanoseconds(LONGEST_BOOT),
             panicking: false,
+            had_grace: false,
+            probe: None,
+            command_start_time: 0,
             next_pause: 0,
             last_output: Instant::now(),
             show,
@@ -172,6 +182,7 @@ impl<'a> Driver<'a> {
         observer.begin_phase("command", machine)?;
         let limits = self.options.limits;
         self.command_start = Some(machine.instructions());
+        self.command_start_time = machine.time();
         self.instruction_limit =
             machine.instructions().saturating_add(limits.instructions.unwrap_or(u64::MAX));
         self.time_limit = machine.time().saturating_add(limits.guest_time.map_or(u64::MAX, nanoseconds));
@@ -184,13 +195,13 @@ impl<'a> Driver<'a> {
             if self.guest.machine.instructions() >= self.next_pause {
                 self.pause()?;
             }
+            let Some(stop) = self.run_to_stop()? else { continue };
             let Guest { machine, observer, .. } = &mut self.guest;
-            let time_left = self.time_limit.saturating_sub(machine.time());
-            let limit = self.instruction_limit.min(machine.instructions().saturating_add(time_left));
-            let stop = machine.run(Budget { limit, pause_after: self.next_pause });
             observer.handle(&stop, machine, &self.files.view)?;
+            self.with_probe(|probe, scene| probe.see(&stop, scene)).transpose()?;
             match stop {
                 Stop::HostCall if self.is_init() => return Ok(()),
+                Stop::Limit if self.grant_grace()? => {}
                 Stop::Limit => return Err(self.limit_reached()),
                 Stop::Paused => self.pause()?,
                 Stop::Idle { until } => self.idle(until)?,
@@ -210,6 +221,32 @@ impl<'a> Driver<'a> {
                 _ => {}
             }
         }
+    }
+
+    /// `None` after an attempt for the probe that needs no more attention.
+    fn run_to_stop(&mut self) -> Going<Option<Stop>> {
+        let probed_from = self.with_probe(|probe, scene| probe.wanted_from(scene)).unwrap_or(u64::MAX);
+        let machine = &mut self.guest.machine;
+        let time_left = self.time_limit.saturating_sub(machine.time());
+        let limit = self.instruction_limit.min(machine.instructions().saturating_add(time_left));
+        match machine.run(Budget { limit: limit.min(probed_from), pause_after: self.next_pause }) {
+            Stop::Limit if machine.instructions() < limit => self.attempt_with_probe(),
+            stop => Ok(Some(stop)),
+        }
+    }
+
+    /// Printing an oops can take longer than a short command, and only its end shows whether a panic follows.
+    fn grant_grace(&mut self) -> Going<bool> {
+        if self.probe.is_none() || self.panicking || self.had_grace {
+            return Ok(false);
+        }
+        self.drain_console()?;
+        self.had_grace = self.console.has_oops() || self.console.says("BUG");
+        if self.had_grace {
+            self.instruction_limit = self.guest.machine.instructions() + PANIC_GRACE;
+            self.time_limit = self.guest.machine.time().saturating_add(PANIC_GRACE);
+        }
+        Ok(self.had_grace)
     }
 
     /// To any other code, a host call is the `nop` that it looks like.

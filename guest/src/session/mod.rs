@@ -14,6 +14,7 @@ mod file_server;
 mod initramfs;
 mod options;
 mod power_on;
+mod probe;
 mod request;
 mod snapshot;
 mod streams;
@@ -24,6 +25,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
 
 use coverage_db::{Database, RunInfo, RunNumber};
 pub use init::mark;
@@ -34,6 +36,8 @@ pub use self::ending::{Ending, Limit};
 pub use self::error::SessionError;
 pub use self::initramfs::INIT_PATH;
 pub use self::options::{ConsoleTarget, EngineOptions, Limits, MachineOptions, Options};
+pub use self::probe::{Probe, Scene};
+pub use self::streams::Transcript;
 use crate::kernels::Kernel;
 
 /// What a line of progress on the terminal should say.
@@ -67,6 +71,19 @@ pub struct Outcome {
     pub changed_on_host: Vec<PathBuf>,
 }
 
+/// What a run did that another can be compared with, or needs in order to repeat it.
+#[derive(Debug)]
+pub struct Behaviour {
+    pub transcript: Transcript,
+    /// A hash of what it wrote outside the writable directories.
+    pub written: [u8; 32],
+    pub had_oops: bool,
+    /// The guest's time from the start of the command.
+    pub guest_time: Duration,
+    /// See [`Options::clock`].
+    pub clock: u64,
+}
+
 /// Runs a command in a guest with this process's directory, environment and standard streams.
 ///
 /// A signal handler stops the run by storing the signal's number in `signal`. An error means that
@@ -78,8 +95,36 @@ pub fn run(
     signal: &AtomicUsize,
     show: &mut dyn FnMut(Status),
 ) -> Result<Outcome, SessionError> {
-    let mut driver = Driver::new(kernel, options, database, signal, show)?;
-    let mut ending = driver.run_to_end();
+    let mut driver = Driver::new(kernel, options, database, signal, show, None)?;
+    let ending = driver.run_to_end();
+    finish(driver, ending)
+}
+
+/// Like [`run`], with the streams of a [`Transcript`] and under the eyes of a [`Probe`].
+pub fn run_probed(
+    kernel: &Kernel,
+    options: &Options,
+    database: &Database,
+    signal: &AtomicUsize,
+    show: &mut dyn FnMut(Status),
+    transcript: Transcript,
+    probe: &mut dyn Probe,
+) -> Result<(Outcome, Behaviour), SessionError> {
+    let mut driver = Driver::new(kernel, options, database, signal, show, Some(transcript))?;
+    driver.probe = Some(probe);
+    let ending = driver.run_to_end();
+    let behaviour = Behaviour {
+        transcript: driver.streams.transcript.take().unwrap_or_default(),
+        written: driver.files.view.digest_of_writes(),
+        had_oops: driver.console.has_oops(),
+        guest_time: Duration::from_nanos(driver.guest.machine.time() - driver.command_start_time),
+        clock: driver.setting.clock,
+    };
+    Ok((finish(driver, ending)?, behaviour))
+}
+
+fn finish(driver: Driver, mut ending: Ending) -> Result<Outcome, SessionError> {
+    let (kernel, options) = (driver.recipe.kernel, driver.options);
     let command_instructions = driver.command_instructions();
     let Driver { guest, mut files, console, streams, .. } = driver;
     drop(streams);

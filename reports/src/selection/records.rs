@@ -4,7 +4,6 @@
 //! another value of the same option matches.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use coverage_db::{AddressSpace, Record, Run};
 
@@ -56,7 +55,7 @@ pub(super) fn choose(runs: &[Run], criteria: &Criteria) -> Result<Vec<Vec<Record
         ("process", "processes that ran"),
         &processes,
         |record| record.space,
-        |run, space, word| goes_by(&run.spaces[&space], word),
+        |run, space, word| run.spaces[&space].goes_by(word),
         |run, space| describe(&run.spaces[&space]),
     )?;
     let cr3s: Vec<_> = criteria.cr3s.iter().map(|&cr3| (format!("{cr3:#x}"), cr3)).collect();
@@ -131,16 +130,6 @@ impl Chooser<'_> {
 
     fn is_empty(&self) -> bool {
         !self.runs.iter().flat_map(|(_, records)| records).any(|(_, is_chosen)| *is_chosen)
-    }
-}
-
-/// The kernel cuts a command's name to 15 bytes, so the program's whole name and its path count too.
-fn goes_by(space: &AddressSpace, word: &str) -> bool {
-    let is_program =
-        |program: &String| program == word || Path::new(program).file_name().is_some_and(|name| name == word);
-    match word.parse() {
-        Ok(pid) => space.pid == Some(pid),
-        Err(_) => space.command == word || space.arguments.first().is_some_and(is_program),
     }
 }
 

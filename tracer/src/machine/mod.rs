@@ -5,6 +5,7 @@ mod config;
 mod dispatch;
 mod lookup;
 mod miss;
+mod probing;
 pub(crate) mod state;
 mod step;
 mod translated;

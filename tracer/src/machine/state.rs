@@ -66,6 +66,12 @@ impl Machine {
             core.ram.map_file(PhysicalAddress(extent.start), length as usize, file, offset)?;
             offset += length;
         }
+        self.load(state);
+        Ok(self)
+    }
+
+    pub(super) fn load(&mut self, state: MachineState) {
+        let core = &mut self.core;
         *core.registers = state.registers;
         core.system = state.system;
         core.devices = state.devices;
@@ -77,7 +83,6 @@ impl Machine {
         core.shadow_at = state.shadow_at;
         core.resume_at = state.resume_at;
         core.controls_changed = true;
-        Ok(self)
     }
 }
 

@@ -42,7 +42,7 @@ impl Machine {
         Ok(())
     }
 
-    fn fetch(&mut self) -> Flow<(CodeLabel, Decoded)> {
+    pub(super) fn fetch(&mut self) -> Flow<(CodeLabel, Decoded)> {
         let (ip, mode) = (self.ip(), self.mode());
         let offset = ip.page_offset() as u16;
         let (walk, frame) = self.fetch_from(ip).map_err(|trap| self.fetch_failed(trap))?;
@@ -78,7 +78,7 @@ impl Machine {
     }
 
     /// Returns whether the instruction jumped.
-    fn run_step(&mut self, decoded: &Decoded) -> Attempt<bool> {
+    pub(super) fn run_step(&mut self, decoded: &Decoded) -> Attempt<bool> {
         let mode = self.mode();
         let entry = self.cache.step_for(decoded, mode);
         self.core.begin(decoded.instruction.len());

@@ -38,6 +38,8 @@ pub struct Ram {
     watches: Vec<u8>,
     watched_writes: Vec<(Frame, Range<usize>)>,
     shared: Option<SharedChunks>,
+    /// During a trial: what has been overwritten.
+    overwritten: Option<Vec<(PhysicalAddress, Vec<u8>)>>,
 }
 
 impl Ram {
@@ -51,6 +53,7 @@ impl Ram {
             watches: vec![0; (size / PAGE_SIZE) as usize],
             watched_writes: Vec::new(),
             shared: None,
+            overwritten: None,
         })
     }
 
@@ -79,6 +82,9 @@ impl Ram {
     /// The bytes to be written. All of them count as changed.
     pub fn slice_mut(&mut self, address: PhysicalAddress, len: usize) -> Result<&mut [u8], OutsideRam> {
         let range = self.locate(address, len)?;
+        if let Some(overwritten) = &mut self.overwritten {
+            overwritten.push((address, self.mapping.bytes()[range.clone()].to_vec()));
+        }
         let page_size = PAGE_SIZE as usize;
         for frame in range.start / page_size..range.end.div_ceil(page_size) {
             if self.watches[frame] != 0 && len != 0 {
@@ -93,6 +99,17 @@ impl Ram {
     pub fn write(&mut self, address: PhysicalAddress, bytes: &[u8]) -> Result<(), OutsideRam> {
         self.slice_mut(address, bytes.len())?.copy_from_slice(bytes);
         Ok(())
+    }
+
+    /// Notes all writes but those of generated code, until they are [undone](Self::undo_trial).
+    pub(crate) fn begin_trial(&mut self) {
+        self.overwritten = Some(Vec::new());
+    }
+
+    pub(crate) fn undo_trial(&mut self) {
+        for (address, bytes) in self.overwritten.take().into_iter().flatten().rev() {
+            self.write(address, &bytes).expect("it was written before");
+        }
     }
 
     /// Like `memmove`.

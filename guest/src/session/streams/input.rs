@@ -49,7 +49,19 @@ impl Input {
         Ok(!self.is_awaited())
     }
 
-    /// The same for a terminal, which the guest takes over.
+    /// Fetches however long that takes. Nothing is the end of the input.
+    pub(super) fn wait(&mut self, watchdog: Watchdog) -> Going<&[u8]> {
+        while !self.fetch(LONGEST_WAIT, watchdog)? {}
+        Ok(&self.fetched)
+    }
+
+    /// Takes what an earlier run [waited](Self::wait) for.
+    pub(super) fn supply(&mut self, piece: &[u8]) {
+        self.fetched.extend_from_slice(piece);
+        self.ended |= piece.is_empty();
+    }
+
+    /// Fetches from a terminal, which the guest takes over.
     pub(super) fn fetch_keys(
         &mut self,
         terminal: &mut Terminal,

@@ -6,6 +6,7 @@
 mod input;
 mod output;
 mod terminal;
+mod transcript;
 
 use std::fs;
 use std::io::{self, Stderr, Stdin, Stdout};
@@ -20,6 +21,7 @@ use rustix::fs::SeekFrom;
 
 use self::input::Input;
 use self::terminal::Terminal;
+pub use self::transcript::Transcript;
 use super::ending::Going;
 use super::watchdog::Watchdog;
 
@@ -36,13 +38,15 @@ pub(super) struct Streams {
     terminal_size: u64,
     /// Whether the last output left the cursor within a line.
     within_line: bool,
+    pub(super) transcript: Option<Transcript>,
 }
 
 impl Streams {
-    pub(super) fn of_host() -> Self {
+    pub(super) fn of_host(transcript: Option<Transcript>) -> Self {
         let fds = standard_fds();
         // Output first, since a terminal that is the input may be open only for reading.
-        let terminal = [fds[1], fds[2], fds[0]].into_iter().find_map(Terminal::at);
+        let terminal =
+            [fds[1], fds[2], fds[0]].into_iter().filter(|_| transcript.is_none()).find_map(Terminal::at);
         let mut routes = fds.map(|fd| match &terminal {
             Some(terminal) if is_same_file(fd, terminal.fd) => Route::Terminal,
             _ => Route::Pipe,
@@ -51,7 +55,15 @@ impl Streams {
             routes[2] = Route::SameAsOutput;
         }
         let input_file = input_file(fds[0]).inspect(|_| routes[0] = Route::File).unwrap_or_default();
-        Self { routes, input_file, input: Input::new(fds[0]), terminal, terminal_size: 0, within_line: false }
+        Self {
+            routes,
+            input_file,
+            input: Input::new(fds[0]),
+            terminal,
+            terminal_size: 0,
+            within_line: false,
+            transcript,
+        }
     }
 
     pub(super) fn routes(&self) -> [Route; 3] {
@@ -103,6 +115,14 @@ impl Streams {
 
     /// Reads what the host has within `patience`. True if there is news for init.
     pub(super) fn fetch_input(&mut self, patience: Duration, watchdog: Watchdog) -> Going<bool> {
+        if let Some(transcript) = &mut self.transcript {
+            match transcript.input.get(transcript.taken) {
+                Some(piece) => self.input.supply(piece),
+                None => transcript.input.push(self.input.wait(watchdog)?.to_vec()),
+            }
+            transcript.taken += 1;
+            return Ok(true);
+        }
         match &mut self.terminal {
             Some(terminal) if self.routes[0] == Route::Terminal => {
                 self.input.fetch_keys(terminal, patience, watchdog)
@@ -122,13 +142,21 @@ impl Streams {
 
     /// Whoever reads the input file next goes on where the command stopped, as on the host.
     pub(super) fn leave_input_at(&self, position: u64) {
-        if self.routes[0] == Route::File {
+        if self.routes[0] == Route::File && self.transcript.as_ref().is_none_or(|it| it.is_shown) {
             let _ = rustix::fs::seek(standard_fds()[0], SeekFrom::Start(position));
         }
     }
 
     /// Waits until the host has taken all of `bytes`. False if the reader has gone.
     pub(super) fn write(&mut self, output: Output, bytes: &[u8], watchdog: Watchdog) -> Going<bool> {
+        if let Some(transcript) = &mut self.transcript {
+            transcript.add_output(output, bytes);
+            if transcript.is_shown {
+                // A reader that leaves must not pass for an effect on the guest.
+                output::write(standard_fds()[if output == Output::Error { 2 } else { 1 }], bytes, watchdog)?;
+            }
+            return Ok(true);
+        }
         match (output, &self.terminal) {
             (Output::Standard, _) => output::write(standard_fds()[1], bytes, watchdog),
             (Output::Error, _) => output::write(standard_fds()[2], bytes, watchdog),

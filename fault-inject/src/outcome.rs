@@ -1,0 +1,78 @@
+//! What came of an experiment, against the run without faults.
+
+use guest::session::{Behaviour, Ending, SessionError};
+
+use crate::Injection;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Masked,
+    WrongOutput,
+    Failed,
+    Crashed,
+    Hung,
+    KernelOops,
+    KernelPanic,
+    NotInjected,
+    EngineError,
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Masked => "masked",
+            Self::WrongOutput => "wrong-output",
+            Self::Failed => "failed",
+            Self::Crashed => "crashed",
+            Self::Hung => "hung",
+            Self::KernelOops => "kernel-oops",
+            Self::KernelPanic => "kernel-panic",
+            Self::NotInjected => "not-injected",
+            Self::EngineError => "engine-error",
+        }
+    }
+
+    /// `None` if the user interrupted the experiment.
+    pub(crate) fn of(
+        (ending, behaviour): (&Ending, &Behaviour),
+        (expected_ending, expected): (&Ending, &Behaviour),
+        injections: &[Option<Injection>],
+    ) -> Option<Self> {
+        let made = injections.iter().flatten().filter(|injection| injection.effect.is_ok()).count();
+        let ends_alike =
+            (ending.name(), ending.exit_status()) == (expected_ending.name(), expected_ending.exit_status());
+        Some(match ending {
+            Ending::Interrupted(_) => return None,
+            Ending::Failed(error) if !is_guests_doing(error) => Self::EngineError,
+            _ if made == 0 => Self::NotInjected,
+            Ending::Panic if !ends_alike => Self::KernelPanic,
+            _ if behaviour.had_oops && !expected.had_oops => Self::KernelOops,
+            Ending::Limit(_)
+            | Ending::Failed(SessionError::BootHangs { .. } | SessionError::ShutDown("halted")) => Self::Hung,
+            Ending::Failed(SessionError::TripleFault(_) | SessionError::ShutDown(_)) => Self::KernelPanic,
+            Ending::Killed(_) if !ends_alike => Self::Crashed,
+            _ if !ends_alike => Self::Failed,
+            _ if behaviour.written != expected.written
+                || !behaviour.transcript.has_same_output(&expected.transcript) =>
+            {
+                Self::WrongOutput
+            }
+            _ if made < injections.len() => Self::NotInjected,
+            _ => Self::Masked,
+        })
+    }
+}
+
+fn is_guests_doing(error: &SessionError) -> bool {
+    use SessionError::*;
+    matches!(
+        error,
+        BootHangs { .. }
+            | TripleFault(_)
+            | ShutDown(_)
+            | TooLittleMemory { .. }
+            | Module { .. }
+            | Directory { .. }
+            | Init { .. }
+    )
+}

@@ -1,0 +1,79 @@
+//! Where the guest is right now: in which code, thread and address space.
+
+use coverage_db::{AddressSpace, Context, Module, SpaceId};
+use tracer::{Machine, PAGE_SIZE, PhysicalAddress, Ring, VirtualAddress};
+
+use super::{Observer, ObserverError};
+use crate::files::FileView;
+
+/// A byte of code.
+#[derive(Debug, Clone)]
+pub struct Location {
+    pub module: Module,
+    /// For a `.ko`.
+    pub section: Option<String>,
+    /// As `objdump -d` shows it.
+    pub address: u64,
+}
+
+/// The instructions of one thread in one ring, apart from the interrupts that it takes, or else those alone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Strand {
+    task: u64,
+    ring: Ring,
+    context: Context,
+}
+
+impl Strand {
+    pub fn is_same_thread(self, other: Self) -> bool {
+        self.task == other.task
+    }
+}
+
+impl Observer {
+    /// What the page at `ip` holds, from its first byte. Only a `.ko` has several parts in one page. Each
+    /// comes with the offset that it starts at.
+    pub fn locate_page(
+        &mut self,
+        machine: &Machine,
+        files: &FileView,
+        ip: VirtualAddress,
+        physical: PhysicalAddress,
+    ) -> Result<Vec<(u64, Location)>, ObserverError> {
+        let page = super::label::Place::of(self.place(machine, files, ip, Some(physical)).label());
+        self.recorder.ask(move |store| {
+            let mut parts: Vec<(u64, Location)> = Vec::new();
+            let mut offset = 0;
+            while offset < PAGE_SIZE {
+                let (location, end) = store.locate(page, offset);
+                parts.push((offset, location));
+                offset = end;
+            }
+            Ok(parts)
+        })
+    }
+
+    pub fn strand(&self, machine: &Machine) -> Strand {
+        let spaces = &self.state.spaces;
+        let context = if spaces.is_in_interrupt() { Context::Interrupt } else { Context::Task };
+        Strand { task: spaces.current_task(), ring: machine.ring(), context }
+    }
+
+    /// Whether its thread still exists. Another may take its identity from the next stop on.
+    pub fn is_alive(&self, strand: Strand) -> bool {
+        self.state.spaces.current_task() == strand.task || self.state.spaces.knows(strand.task)
+    }
+
+    pub fn space(&self) -> (SpaceId, &AddressSpace) {
+        self.state.spaces.current_space()
+    }
+
+    /// The page tables that map the kernel whatever runs, once they are known.
+    pub fn kernel_root(&self) -> Option<u64> {
+        self.state.root
+    }
+
+    pub(crate) fn needs_stop(&self, address: PhysicalAddress) -> bool {
+        self.state.hooks.at(address).is_some()
+    }
+}
