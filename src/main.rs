@@ -64,6 +64,9 @@ const FAILED: u8 = 2;
 const THRESHOLD_NOT_MET: u8 = 1;
 
 fn main() -> ExitCode {
+    if mark::is_done_at_once() {
+        return ExitCode::SUCCESS;
+    }
     let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run" || word == "inject");
     let failed = ExitCode::from(if is_run { RUN_FAILED } else { FAILED });
     let mut words = std::env::args_os().collect();
