@@ -80,6 +80,7 @@ fn check(arena: &mut Arena, case: &Case, mut host: Outcome, also_hot: bool) -> R
     arena.guest.way = way;
     let instruction = case.instruction_at(case.registers.ip).unwrap();
     undo_pieces(case, &instruction, &mut host, &stepped);
+    settle_operand_order(case, &instruction, &mut host, &stepped);
     let [ours, hosts] = [stepped.clone(), host].map(|outcome| defined(case, &instruction, outcome));
     // Whether these fault on bytes that their mask leaves out is up to the CPU.
     let is_open =
@@ -145,5 +146,25 @@ fn undo_pieces(case: &Case, instruction: &Instruction, host: &mut Outcome, ours:
         host.memory.clone_from(&case.memory);
         host.registers.xsave =
             if instruction.is_vsib() { ours.registers.xsave } else { case.registers.xsave };
+    }
+}
+
+/// If neither operand of a string comparison can be read, it is up to the CPU which of the two faults.
+fn settle_operand_order(case: &Case, instruction: &Instruction, host: &mut Outcome, ours: &Outcome) {
+    use Mnemonic::*;
+    if let ([hosts], [our]) = (&mut host.faults[..], &ours.faults[..])
+        && instruction.is_string_instruction()
+        && matches!(instruction.mnemonic(), Cmpsb | Cmpsw | Cmpsd | Cmpsq)
+    {
+        let registers = oracle::Registers { gprs: hosts.gprs, ..case.registers.clone() };
+        let is_unreadable = |operand| {
+            let value = |register, _, _| Some(single::value(&registers, register));
+            let first = instruction.virtual_address(operand, 0, value).unwrap();
+            let last = first.wrapping_add(instruction.memory_size().size() as u64 - 1);
+            [first, last].into_iter().any(|address| oracle::memory_index(address).is_none())
+        };
+        if is_unreadable(0) && is_unreadable(1) {
+            (hosts.vector, hosts.access) = (our.vector, our.access);
+        }
     }
 }

@@ -73,7 +73,7 @@ pub(crate) fn operand_address(case: &Case) -> Option<u64> {
     instruction.virtual_address(operand as u32, 0, |register, _, _| Some(value(&case.registers, register)))
 }
 
-fn value(registers: &Registers, register: Register) -> u64 {
+pub(crate) fn value(registers: &Registers, register: Register) -> u64 {
     match register {
         Register::FS => registers.fs,
         Register::GS => registers.gs,
