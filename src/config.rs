@@ -12,11 +12,13 @@ use anyhow::{Context, anyhow, bail};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, Command};
 use reports::text::printable;
+use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
 const DEFAULT_FILE: &str = "ringcov.toml";
-/// A file that came with a checkout must not let the guest write to the host.
-const COMMAND_LINE_ONLY: [&str; 4] = ["write", "config", "no-config", "help"];
+/// A file that came with a checkout must not let the guest write to the host, run a command there or drop results.
+const COMMAND_LINE_ONLY: [&str; 8] =
+    ["write", "classify", "slurm", "sbatch", "restart", "config", "no-config", "help"];
 
 #[derive(clap::Args)]
 #[group(id = "configuration")]
@@ -50,7 +52,7 @@ pub(crate) fn extend(cli: &Command, words: &mut Vec<OsString>) -> anyhow::Result
     };
 
     let read = || {
-        let file = parse(&bytes)?;
+        let file: Table = parse(&text_of(&bytes)?)?;
         check(&file, cli, "")?;
         // What a command's own table says replaces what stands above it.
         let tables = names.iter().scan(&file, |table, name| {
@@ -72,13 +74,28 @@ pub(crate) fn extend(cli: &Command, words: &mut Vec<OsString>) -> anyhow::Result
     Ok((!added.is_empty()).then(|| format!("{} added {}", path.display(), added.join(" "))))
 }
 
-fn parse(bytes: &[u8]) -> anyhow::Result<Table> {
+pub(crate) fn text_of(bytes: &[u8]) -> anyhow::Result<String> {
     let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     let text = text.context("it is not UTF-8: save it in that encoding")?.trim_start_matches('\u{feff}');
-    text.parse().map_err(|error: toml::de::Error| {
-        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start.min(text.len()))];
-        anyhow!("line {}: {}", before.split(|&byte| byte == b'\n').count(), error.message())
+    // TOML has only `0x`.
+    let mend = |line: &str| match line
+        .split_once('=')
+        .map(|(key, value)| (key, value.trim_start().strip_prefix("0X")))
+    {
+        Some((key, Some(digits))) => format!("{key}= 0x{digits}"),
+        _ => line.to_owned(),
+    };
+    Ok(text.split_inclusive('\n').map(mend).collect())
+}
+
+pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {
+    toml::from_str(text).map_err(|error| {
+        anyhow!("line {}: {}", line_at(text, error.span().map_or(0, |span| span.start)), error.message())
     })
+}
+
+pub(crate) fn line_at(text: &str, offset: usize) -> usize {
+    text.as_bytes()[..offset.min(text.len())].split(|&byte| byte == b'\n').count()
 }
 
 /// Refuses what no command under `command` would use, so that a mistyped key is never ignored.
@@ -103,12 +120,12 @@ fn has_option(command: &Command, key: &str) -> bool {
     option(command, key).is_some() || command.get_subcommands().any(|inner| has_option(inner, key))
 }
 
-fn option<'a>(command: &'a Command, key: &str) -> Option<&'a Arg> {
+pub(crate) fn option<'a>(command: &'a Command, key: &str) -> Option<&'a Arg> {
     let name = key.replace('_', "-");
     command.get_arguments().find(|arg| arg.get_long() == Some(&name))
 }
 
-fn words_for(arg: &Arg, value: &Value) -> anyhow::Result<Vec<String>> {
+pub(crate) fn words_for(arg: &Arg, value: &Value) -> anyhow::Result<Vec<String>> {
     let name = arg.get_long().unwrap_or_default();
     let word = |value: &Value| match value {
         Value::String(text) => Ok(format!("--{name}={text}")),

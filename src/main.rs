@@ -1,5 +1,6 @@
 //! The command line. Each command has a file that turns arguments into calls, and results into text.
 
+mod campaign;
 mod config;
 mod db;
 mod diff;
@@ -53,6 +54,7 @@ enum Command {
     /// Run a command with faults at exact instructions, and tell what came of them
     #[command(after_help = inject::EXAMPLES)]
     Inject(Box<inject::Args>),
+    Campaign(Box<campaign::Args>),
     Kernel(kernel::Args),
     Completions(manual::Completions),
     Man(manual::Pages),
@@ -70,10 +72,12 @@ fn main() -> ExitCode {
     let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run" || word == "inject");
     let failed = ExitCode::from(if is_run { RUN_FAILED } else { FAILED });
     let mut words = std::env::args_os().collect();
-    let Ok(added) = config::extend(&Cli::command(), &mut words).inspect_err(print_error) else {
+    let cli = Cli::command();
+    let extended = campaign::add_plan(&cli, &mut words).and_then(|()| config::extend(&cli, &mut words));
+    let Ok(added) = extended.inspect_err(print_error) else {
         return failed;
     };
-    let cli = match Cli::try_parse_from(words) {
+    let cli = match Cli::try_parse_from(&words) {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
@@ -93,6 +97,7 @@ fn main() -> ExitCode {
         Command::Diff(args) => diff::main(*args),
         Command::Db(args) => db::main(args),
         Command::Inject(args) => inject::main(*args),
+        Command::Campaign(args) => campaign::main(*args, &words),
         Command::Kernel(args) => kernel::main(args),
         Command::Completions(args) => manual::completions(args),
         Command::Man(args) => manual::man(args),

@@ -29,6 +29,11 @@ impl Progress {
         self.bar(Some(total), "{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left", message.into())
     }
 
+    /// For work of many like pieces; the caller sets the position and the message.
+    pub(crate) fn pieces(self, total: u64) -> ProgressBar {
+        self.bar(Some(total), "{bar:20} {human_pos}/{human_len}, {eta} left  {wide_msg}", String::new())
+    }
+
     /// Shows the steps of fetching a kernel, one at a time, until it is dropped.
     pub(crate) fn steps(self) -> impl FnMut(kernels::Progress) {
         let mut shown: Option<ProgressBar> = None;

@@ -5,11 +5,11 @@ use std::sync::atomic::AtomicUsize;
 use coverage_db::Database;
 use guest::kernels::Kernel;
 use guest::moments::Anchor;
-use guest::session::{self, Behaviour, Ending, Options, Status, Transcript};
+use guest::session::{self, Behaviour, Ending, Inputs, NoProbe, Options, Status, Transcript};
 use reports::{Criteria, Resources};
-use tempfile::TempDir;
 
 use crate::injector::Injector;
+use crate::scratch::Scratch;
 use crate::{Error, Injection, Names, Outcome, Plan};
 
 /// A run that takes this many times the fault-free instructions or guest time has hung.
@@ -26,12 +26,13 @@ pub struct Setting<'a> {
 
 /// The run without faults. It leaves nothing on the host, and is not among the database's runs.
 pub struct Baseline<'a> {
-    setting: Setting<'a>,
+    pub(crate) setting: Setting<'a>,
     pub run: session::Outcome,
-    behaviour: Behaviour,
-    scratch: Database,
-    /// Inside the database, which guests do not see.
-    folder: TempDir,
+    pub(crate) behaviour: Behaviour,
+    pub(crate) inputs: Inputs,
+    /// It holds the one run.
+    pub(crate) database: Database,
+    pub(crate) scratch: Scratch,
 }
 
 pub struct Experiment {
@@ -43,21 +44,17 @@ pub struct Experiment {
 }
 
 impl<'a> Baseline<'a> {
-    pub fn run(setting: Setting<'a>, show: &mut dyn FnMut(Status)) -> Result<Self, Error> {
-        let folder =
-            TempDir::with_prefix_in("fault-free-", setting.database.folder()).map_err(Error::Scratch)?;
-        let scratch = Database::create(&folder.path().join("baseline"))?;
-        let (options, probe) = (unseen(setting.options), &mut Injector::new(&[], None));
-        let (run, behaviour) = session::run_probed(
-            setting.kernel,
-            &options,
-            &scratch,
-            setting.signal,
-            show,
-            Transcript::default(),
-            probe,
-        )?;
-        Ok(Self { setting, run, behaviour, scratch, folder })
+    pub fn run(
+        setting: Setting<'a>,
+        transcript: Transcript,
+        show: &mut dyn FnMut(Status),
+    ) -> Result<Self, Error> {
+        let Setting { kernel, options, signal, .. } = setting;
+        let scratch = Scratch::new(setting.database).map_err(Error::Scratch)?;
+        let database = Database::create(&scratch.path().join("baseline"))?;
+        let (run, behaviour, inputs) =
+            session::run_probed(kernel, &unseen(options), &database, signal, show, transcript, &mut NoProbe)?;
+        Ok(Self { setting, run, behaviour, inputs, database, scratch })
     }
 
     /// Whether it came to an end of its own, so that others can be compared with it.
@@ -68,11 +65,22 @@ impl<'a> Baseline<'a> {
 
     /// The modules and processes of `criteria` settle names that several modules have.
     pub fn names(&self, criteria: &Criteria, resources: &Resources) -> Result<Names, Error> {
-        Names::new(self.scratch.clone(), criteria, resources)
+        Names::new(self.database.clone(), criteria, resources)
     }
 
-    fn command_start(&self) -> u64 {
+    pub(crate) fn command_start(&self) -> u64 {
         self.run.instructions - self.run.command_instructions
+    }
+
+    /// Those of a run with faults.
+    pub(crate) fn faulty_options(&self) -> Options {
+        let mut options = Options { clock: Some(self.inputs.clock()), ..self.setting.options.clone() };
+        let limits = &mut options.limits;
+        if limits.instructions.is_none() && limits.guest_time.is_none() {
+            limits.instructions = Some(self.run.command_instructions.saturating_mul(PATIENCE.into()));
+            limits.guest_time = Some(self.behaviour.guest_time.saturating_mul(PATIENCE));
+        }
+        options
     }
 
     /// Runs with the faults as [`session::run`] would, and stores that run.
@@ -82,13 +90,7 @@ impl<'a> Baseline<'a> {
         names: &Names,
         show: &mut dyn FnMut(Status),
     ) -> Result<Experiment, Error> {
-        let mut options = self.setting.options.clone();
-        options.clock = Some(self.behaviour.clock);
-        let limits = &mut options.limits;
-        if limits.instructions.is_none() && limits.guest_time.is_none() {
-            limits.instructions = Some(self.run.command_instructions.saturating_mul(PATIENCE.into()));
-            limits.guest_time = Some(self.behaviour.guest_time.saturating_mul(PATIENCE));
-        }
+        let mut options = self.faulty_options();
         // A snapshot has the boot behind it, and must never be made of a faulty one.
         if plans
             .iter()
@@ -100,7 +102,7 @@ impl<'a> Baseline<'a> {
         let mut run = |options: &Options, database: &Database, is_shown| -> Result<Experiment, Error> {
             let Setting { kernel, signal, .. } = self.setting;
             let mut injector = Injector::new(plans, Some(names));
-            let (run, behaviour) = session::run_probed(
+            let (run, behaviour, _) = session::run_probed(
                 kernel,
                 options,
                 database,
@@ -119,14 +121,14 @@ impl<'a> Baseline<'a> {
             return run(&options, self.setting.database, true);
         }
         // Only writes that stay in the guest can be compared.
-        let judged = run(&unseen(&options), &Database::create(&self.folder.path().join("judged"))?, false)?;
+        let judged = run(&unseen(&options), &Database::create(&self.scratch.path().join("judged"))?, false)?;
         let shown = run(&options, self.setting.database, true)?;
         Ok(Experiment { outcome: shown.outcome.and(judged.outcome), ..shown })
     }
 }
 
 /// For a run that leaves nothing on the host.
-fn unseen(options: &Options) -> Options {
+pub(crate) fn unseen(options: &Options) -> Options {
     let mut options = Options { writable: Vec::new(), console: None, ..options.clone() };
     options.machine.engine.perf_map = false;
     options

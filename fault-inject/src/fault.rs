@@ -43,8 +43,20 @@ impl Fault {
 }
 
 impl Action {
+    /// From an option of `inject` and its value. `None` if that option is no fault. `duration` is that of `--for`.
+    pub fn named(option: &str, value: &str, duration: Option<u64>) -> Option<Result<Self, Error>> {
+        Some(match option {
+            "flip" => Self::flip(value),
+            "set" => Self::set(value),
+            "stuck" => Self::stuck(value, duration),
+            "skip" => Self::skip(value),
+            "return" => Self::return_value(value),
+            _ => return None,
+        })
+    }
+
     /// From `TARGET:BIT[,BIT…]`.
-    pub fn flip(text: &str) -> Result<Self, Error> {
+    pub(crate) fn flip(text: &str) -> Result<Self, Error> {
         let (target, bits) = with_bits(text, "rax:7")?;
         let bits: Vec<_> = bits.split(',').map(|bit| target.bit(bit)).collect::<Result<_, _>>()?;
         if let Some(twice) = (1..bits.len()).find(|&index| bits[..index].contains(&bits[index])) {
@@ -54,7 +66,7 @@ impl Action {
     }
 
     /// From `TARGET=VALUE`.
-    pub fn set(text: &str) -> Result<Self, Error> {
+    fn set(text: &str) -> Result<Self, Error> {
         let Some((target, value)) = text.split_once('=') else {
             refuse!("give TARGET=VALUE, such as rax=-12")
         };
@@ -66,7 +78,7 @@ impl Action {
     }
 
     /// From `TARGET:BIT=0|1`.
-    pub fn stuck(text: &str, duration: Option<u64>) -> Result<Self, Error> {
+    fn stuck(text: &str, duration: Option<u64>) -> Result<Self, Error> {
         let (bit, value) = match text.split_once('=').map(|(bit, value)| (bit, value.trim())) {
             Some((bit, value @ ("0" | "1"))) => (bit, value == "1"),
             _ => refuse!("give TARGET:BIT=0 or TARGET:BIT=1, such as rbx:3=1"),
@@ -79,14 +91,14 @@ impl Action {
         Self::change(target, Change::Stuck { bit, value, duration })
     }
 
-    pub fn skip(text: &str) -> Result<Self, Error> {
+    fn skip(text: &str) -> Result<Self, Error> {
         match count(text)? {
             0 => refuse!("skip at least one instruction"),
             count => Ok(Self::Skip(count)),
         }
     }
 
-    pub fn return_value(text: &str) -> Result<Self, Error> {
+    fn return_value(text: &str) -> Result<Self, Error> {
         let bits = integer_bits(text.trim(), 64)?;
         Ok(Self::Return(bits.into_iter().rev().fold(0, |value, bit| value << 1 | u64::from(bit))))
     }

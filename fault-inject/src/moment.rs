@@ -15,6 +15,20 @@ pub enum MomentNumber {
     Boot(u64),
 }
 
+impl MomentNumber {
+    /// Both counts are from power-on.
+    pub(crate) fn new(now: u64, command_start: Option<u64>) -> Self {
+        command_start.map_or(Self::Boot(now), |start| Self::Command(now - start))
+    }
+
+    pub fn to_json(self) -> serde_json::Value {
+        match self {
+            Self::Command(count) => count.into(),
+            Self::Boot(_) => self.to_string().into(),
+        }
+    }
+}
+
 impl fmt::Display for MomentNumber {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -34,7 +48,7 @@ pub enum At {
     },
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum PlaceName {
     Function { name: String, offset: Option<u64> },
     Line { file: PathBuf, line: u32 },

@@ -4,7 +4,8 @@ use guest::session::{Behaviour, Ending, SessionError};
 
 use crate::Injection;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Masked,
     WrongOutput,
@@ -18,6 +19,23 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    pub const ALL: [Self; 9] = [
+        Self::Masked,
+        Self::WrongOutput,
+        Self::Failed,
+        Self::Crashed,
+        Self::Hung,
+        Self::KernelOops,
+        Self::KernelPanic,
+        Self::NotInjected,
+        Self::EngineError,
+    ];
+
+    /// Whether the fault is known to have done harm.
+    pub fn is_failure(self) -> bool {
+        !matches!(self, Self::Masked | Self::NotInjected | Self::EngineError)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Masked => "masked",
@@ -53,7 +71,7 @@ impl Outcome {
             Ending::Killed(_) if !ends_alike => Self::Crashed,
             _ if !ends_alike => Self::Failed,
             _ if behaviour.written != expected.written
-                || !behaviour.transcript.has_same_output(&expected.transcript) =>
+                || behaviour.transcript.output_hashes() != expected.transcript.output_hashes() =>
             {
                 Self::WrongOutput
             }

@@ -1,10 +1,10 @@
 //! A fault with every name in it looked up.
 
+use coverage_db::Module;
 use guest::moments::{Anchor, Moment};
 
 use crate::cell::{Cell, Edit, Storage};
 use crate::fault::Change;
-use crate::target::Target;
 use crate::{Action, At, Error, Fault, MomentNumber, Names};
 
 #[derive(Debug, Clone)]
@@ -32,25 +32,34 @@ impl Plan {
                 Anchor::Place { place: names.place(place, needs_call)?, execution }
             }
         };
-        let deed = match &fault.action {
-            &Action::Skip(count) => Deed::Skip(count),
-            &Action::Return(value) => Deed::Return(value),
-            Action::Change { target, change } => {
-                let near = if let Anchor::Place { place, .. } = &anchor { Some(&place.module) } else { None };
-                let mut cell = match target {
-                    Target::Known(cell) => cell.clone(),
-                    Target::Unsized(storage) => Cell::new(storage.clone(), 8),
-                    Target::Variable { name, path } => names.variable(name, path, near)?,
-                };
-                let mut edit = change.edit_of(&cell)?;
-                narrow(&mut cell, &mut edit, change.bits());
-                match *change {
-                    Change::Stuck { duration, .. } => Deed::Hold(cell, edit, duration),
-                    _ => Deed::Edit(cell, edit),
-                }
-            }
-        };
+        let near = if let Anchor::Place { place, .. } = &anchor { Some(&place.module) } else { None };
+        let deed = Deed::new(&fault.action, names, near)?;
         Ok(Self { moment: Moment { anchor, after: fault.after }, deed })
+    }
+}
+
+impl Deed {
+    /// Variables are looked for `near` first.
+    pub(crate) fn new(action: &Action, names: &Names, near: Option<&Module>) -> Result<Self, Error> {
+        let (target, change) = match action {
+            &Action::Skip(count) => return Ok(Self::Skip(count)),
+            &Action::Return(value) => return Ok(Self::Return(value)),
+            Action::Change { target, change } => (target, change),
+        };
+        let mut cell = names.cell(target, near)?;
+        let mut edit = change.edit_of(&cell)?;
+        narrow(&mut cell, &mut edit, change.bits());
+        Ok(match *change {
+            Change::Stuck { duration, .. } => Self::Hold(cell, edit, duration),
+            _ => Self::Edit(cell, edit),
+        })
+    }
+
+    pub(crate) fn cell(&self) -> Option<&Cell> {
+        match self {
+            Self::Edit(cell, _) | Self::Hold(cell, ..) => Some(cell),
+            Self::Skip(_) | Self::Return(_) => None,
+        }
     }
 }
 

@@ -64,6 +64,16 @@ pub enum Target {
     },
 }
 
+pub(crate) enum Bits {
+    Below(u64),
+    Listed(Vec<u64>),
+}
+
+/// The whole general registers, in the order in which people list them.
+pub(crate) fn general_registers() -> [&'static str; 16] {
+    GENERAL.map(|(_, name, _)| name)
+}
+
 fn registers() -> impl Iterator<Item = (String, Cell)> {
     let general = GENERAL.into_iter().flat_map(|(register, whole, half)| {
         [(whole, 64), (half, 32)]
@@ -131,6 +141,14 @@ impl Target {
         match path.into_iter().collect() {
             Some(path) if is_name(name) => Ok(Self::Variable { name: name.to_owned(), path }),
             _ => refuse!("{text:?} is not a variable: give a global or static one, as in var:table[3].limit"),
+        }
+    }
+
+    /// The bits that can be flipped, of a target with this cell.
+    pub(crate) fn bits_of(cell: &Cell) -> Bits {
+        match cell.storage {
+            Storage::Flags => Bits::Listed(FLAGS.map(|(_, bit)| bit).into()),
+            _ => Bits::Below(cell.bits),
         }
     }
 

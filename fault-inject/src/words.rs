@@ -26,7 +26,7 @@ pub fn count(text: &str) -> Result<u64, Error> {
 }
 
 /// The end of a sentence that says `wanted` is unknown.
-pub(crate) fn nearest<Name: AsRef<str>>(wanted: &str, known: impl IntoIterator<Item = Name>) -> String {
+pub fn nearest<Name: AsRef<str>>(wanted: &str, known: impl IntoIterator<Item = Name>) -> String {
     let wanted = wanted.to_lowercase();
     let rank = |name: Name| {
         let lower = name.as_ref().to_lowercase();

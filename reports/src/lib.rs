@@ -23,7 +23,7 @@ pub mod who;
 
 pub use analysis::{KernelFiles, KernelRequest, Notice, Resources};
 pub use error::Error;
-pub use executed::ExecutedModule;
+pub use executed::{ExecutedModule, SelectedCode};
 pub use filter::{LineFilter, Patch};
 pub use report::{Purpose, Report, Tally, Totals};
 pub use selection::{Criteria, Selection, SourcePatterns, choose_runs};

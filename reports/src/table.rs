@@ -25,6 +25,7 @@ pub enum Cell {
     Count(u64),
     /// A number that names something, such as a pid.
     Number(i64),
+    Real(f64),
     Address(u64),
     Flag(bool),
     Text(Arc<str>),
@@ -47,6 +48,7 @@ impl Cell {
             Cell::Absent | Cell::Null => "".into(),
             Cell::Count(count) => count.to_string().into(),
             Cell::Number(number) => number.to_string().into(),
+            Cell::Real(number) => number.to_string().into(),
             Cell::Address(address) => format!("{address:#x}").into(),
             Cell::Flag(flag) => flag.to_string().into(),
             Cell::Text(text) => printable(text),
@@ -78,7 +80,9 @@ impl Cell {
             Cell::Text(text) => Ok(serde_json::to_writer(out, &**text)?),
             Cell::Words(words) => Ok(serde_json::to_writer(out, words)?),
             Cell::Figure(figure) => Ok(serde_json::to_writer(out, figure)?),
-            Cell::Count(_) | Cell::Number(_) | Cell::Flag(_) => out.write_all(self.plain().as_bytes()),
+            Cell::Count(_) | Cell::Number(_) | Cell::Real(_) | Cell::Flag(_) => {
+                out.write_all(self.plain().as_bytes())
+            }
         }
     }
 }

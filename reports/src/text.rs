@@ -18,7 +18,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 }
 
 /// A command line that a shell would split into `words`.
-pub(crate) fn shell_line(words: &[String]) -> String {
+pub fn shell_line(words: &[String]) -> String {
     let quote = |word: &String| {
         let is_plain = |letter: char| letter.is_alphanumeric() || "_-+=/.,:@%".contains(letter);
         if !word.is_empty() && word.chars().all(is_plain) {

@@ -27,7 +27,7 @@ const OPTIONS: [(&str, &str, &str); 8] = [
 ];
 
 /// The options as they were given, in order.
-pub(super) struct FaultOptions(Vec<(&'static str, String)>);
+pub(super) struct FaultOptions(pub(super) Vec<(&'static str, String)>);
 
 /// A fault, and the words that asked for it.
 pub(super) struct Requested {
@@ -67,14 +67,7 @@ fn parse_group(group: &[(&str, String)]) -> anyhow::Result<Vec<Requested>> {
     }
     let mut requested = Vec::new();
     for option @ (name, value) in group {
-        let action = match *name {
-            "flip" => Action::flip(value),
-            "set" => Action::set(value),
-            "stuck" => Action::stuck(value, instructions),
-            "skip" => Action::skip(value),
-            "return" => Action::return_value(value),
-            _ => continue,
-        };
+        let Some(action) = Action::named(name, value, instructions) else { continue };
         let fault = action
             .and_then(|action| Fault::new(moment.clone(), steps, action))
             .with_context(|| words(option))?;
@@ -111,9 +104,11 @@ impl clap::Args for FaultOptions {
     fn augment_args(command: Command) -> Command {
         command.args(OPTIONS.map(|(name, value, help)| {
             let option = Arg::new(name).long(name).value_name(value).help(help).action(ArgAction::Append);
-            let option = option.help_heading("Faults (repeat --at MOMENT FAULT for several)");
+            let option = option
+                .conflicts_with("experiment")
+                .help_heading("Faults (repeat --at MOMENT FAULT for several)");
             match name {
-                "at" => option.required(true),
+                "at" => option.required_unless_present("experiment"),
                 "skip" => option.num_args(0..=1).default_missing_value("1"),
                 "return" => option.allow_hyphen_values(true),
                 _ => option,

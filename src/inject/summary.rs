@@ -1,11 +1,9 @@
 //! What `inject` adds to the summary of `run`.
 
-use fault_inject::{Experiment, Injection, MomentNumber, Names, Outcome, SourcePlace};
+use fault_inject::{Experiment, Injection, NEVER_CAME, Names, Outcome, SourcePlace};
 use serde_json::{Value, json};
 
 use super::faults::Requested;
-
-const NEVER_CAME: &str = "the moment never came";
 
 /// The summary's fields, and its lines for people.
 pub(super) fn describe(
@@ -43,10 +41,7 @@ fn fields(words: &str, injection: Option<&Injection>, place: &SourcePlace) -> Va
         "fault": words,
         "injected": effect.is_ok(),
         "reason": effect.err(),
-        "at": injection.map(|it| match it.at {
-            MomentNumber::Command(count) => json!(count),
-            boot => json!(boot.to_string()),
-        }),
+        "at": injection.map(|it| it.at.to_json()),
         "before": effect.ok().map(|effect| &effect.before),
         "after": effect.ok().map(|effect| &effect.after),
         "module": location.map(|it| &it.module.name),

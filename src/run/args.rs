@@ -4,11 +4,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use guest::kernels::Cache;
+use fault_inject::campaign::FaultFree;
+use guest::kernels::{Cache, Kernel};
 use guest::session::{self, ConsoleTarget, CpuModel};
 
 use super::values;
 use crate::options::DatabaseOptions;
+use crate::progress::Progress;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -26,7 +28,7 @@ Exit status:
 pub(crate) struct Args {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
-    command: Vec<OsString>,
+    pub(crate) command: Vec<OsString>,
     /// A name by which to select this run later
     #[arg(long, value_parser = values::run_name)]
     name: Option<String>,
@@ -37,9 +39,7 @@ pub(crate) struct Args {
     #[arg(long, short)]
     pub(crate) quiet: bool,
     #[command(flatten)]
-    pub(super) machine: Machine,
-    #[command(flatten)]
-    limits: Limits,
+    pub(crate) guest: GuestOptions,
     #[command(flatten)]
     pub(crate) database: DatabaseOptions,
     #[command(flatten)]
@@ -47,14 +47,22 @@ pub(crate) struct Args {
 }
 
 #[derive(clap::Args)]
+pub(crate) struct GuestOptions {
+    #[command(flatten)]
+    machine: Machine,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+#[derive(clap::Args)]
 #[command(next_help_heading = "Machine")]
-pub(super) struct Machine {
+struct Machine {
     /// A bzImage or vmlinux, or the name of a Debian package [default: Debian's cloud kernel]
     #[arg(long, value_name = "FILE")]
-    pub(super) kernel: Option<PathBuf>,
+    kernel: Option<PathBuf>,
     /// Its modules, if they are not in the build tree or package around it
     #[arg(long, value_name = "DIR")]
-    pub(super) kernel_modules: Option<PathBuf>,
+    kernel_modules: Option<PathBuf>,
     /// Add to the kernel's command line
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     append: Vec<String>,
@@ -111,14 +119,50 @@ struct Limits {
 }
 
 impl Args {
-    pub(super) fn session_options(&self, cache: &Cache) -> session::Options {
-        let Self { machine, limits, .. } = self;
-        let console_file = machine.console.as_deref().filter(|path| *path != Path::new("-"));
+    pub(crate) fn session_options(&self, cache: &Cache) -> session::Options {
         let own_files =
-            [Some(&*self.database.db), Some(cache.directory()), self.summary.as_deref(), console_file];
+            [&*self.database.db].into_iter().chain(self.summary.as_deref()).chain(self.report.output_paths());
         session::Options {
-            command: self.command.clone(),
             name: self.name.clone(),
+            ..self.guest.session_options(&self.command, cache, own_files)
+        }
+    }
+}
+
+impl GuestOptions {
+    /// The one that they name, or else that of a saved run.
+    pub(crate) fn kernel(
+        &self,
+        cache: &Cache,
+        saved: Option<&FaultFree>,
+        progress: Progress,
+    ) -> anyhow::Result<Kernel> {
+        let given = (self.kernel_choice(), self.kernel_modules());
+        let saved = saved.map(FaultFree::kernel).filter(|(kernel, _)| given.0.is_none() && kernel.exists());
+        let (kernel, modules) = saved.map_or(given, |(kernel, modules)| (Some(kernel), given.1.or(modules)));
+        Ok(cache.kernel(kernel, modules, &mut progress.steps())?)
+    }
+
+    pub(crate) fn kernel_choice(&self) -> Option<&Path> {
+        self.machine.kernel.as_deref()
+    }
+
+    pub(crate) fn kernel_modules(&self) -> Option<&Path> {
+        self.machine.kernel_modules.as_deref()
+    }
+
+    /// The guest sees none of `own_files`.
+    pub(crate) fn session_options<'a>(
+        &'a self,
+        command: &[OsString],
+        cache: &'a Cache,
+        own_files: impl Iterator<Item = &'a Path>,
+    ) -> session::Options {
+        let Self { machine, limits } = self;
+        let console_file = machine.console.as_deref().filter(|path| *path != Path::new("-"));
+        session::Options {
+            command: command.to_vec(),
+            name: None,
             machine: session::MachineOptions {
                 memory: machine.memory,
                 model: machine.cpu,
@@ -139,16 +183,12 @@ impl Args {
             clock: machine.clock,
             as_user: machine.user,
             writable: machine.write.clone(),
-            hidden: own_files
-                .into_iter()
-                .flatten()
-                .chain(self.report.output_paths())
-                .map(Path::to_owned)
-                .collect(),
+            hidden: own_files.chain([cache.directory()]).chain(console_file).map(Path::to_owned).collect(),
             console: machine.console.as_ref().map(|_| {
                 console_file.map_or(ConsoleTarget::StandardOutput, |path| ConsoleTarget::File(path.into()))
             }),
             snapshots: (!machine.no_snapshot).then(|| cache.directory().join("snapshots")),
+            inputs: None,
         }
     }
 }

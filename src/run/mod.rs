@@ -3,7 +3,7 @@
 mod args;
 mod signals;
 mod summary;
-mod values;
+pub(crate) mod values;
 
 use std::process::ExitCode;
 use std::time::Instant;
@@ -11,14 +11,16 @@ use std::time::Instant;
 use anyhow::Context;
 use coverage_db::Database;
 use fault_inject::Setting;
+use fault_inject::campaign::FaultFree;
 use guest::kernels::Cache;
 use guest::session::{self, Ending, Outcome, Status};
 use indicatif::{HumanCount, ProgressBar};
 use serde_json::{Value, json};
 
-pub(crate) use self::args::Args;
-use self::signals::Signals;
+pub(crate) use self::args::{Args, GuestOptions};
+pub(crate) use self::signals::Signals;
 use self::summary::SummaryFile;
+pub(crate) use self::summary::print_trouble;
 use crate::progress::Progress;
 use crate::resources::say;
 
@@ -31,28 +33,26 @@ pub(crate) enum Ran {
 }
 
 pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
-    execute(&args, |Setting { kernel, options, database, signal }, show| {
+    execute(&args, None, |Setting { kernel, options, database, signal }, show| {
         let outcome = session::run(kernel, options, database, signal, show)?;
         Ok(Ran::Stored { outcome, fields: json!({}), lines: Vec::new() })
     })
 }
 
-/// All that comes before and after the guest, which `work` runs.
+/// All that comes before and after the guest, which `work` runs. A `saved` run takes the place of the host.
 pub(crate) fn execute(
     args: &Args,
+    saved: Option<&FaultFree>,
     work: impl FnOnce(Setting, &mut dyn FnMut(Status)) -> anyhow::Result<Ran>,
 ) -> anyhow::Result<ExitCode> {
     let progress = Progress::new(args.quiet);
     args.report.check()?;
     let summary_file = args.summary.as_deref().map(SummaryFile::create).transpose()?;
     let cache = Cache::open(args.database.offline)?;
-    let kernel = cache.kernel(
-        args.machine.kernel.as_deref(),
-        args.machine.kernel_modules.as_deref(),
-        &mut progress.steps(),
-    )?;
+    let kernel = args.guest.kernel(&cache, saved, progress)?;
     let database = Database::create(&args.database.db)?;
-    let options = args.session_options(&cache);
+    let mut options = args.session_options(&cache);
+    saved.inspect(|saved| saved.restore(&mut options));
 
     let started = Instant::now();
     let signals = Signals::catch().context("cannot set up signal handling")?;
@@ -100,7 +100,7 @@ fn has_something_to_report(outcome: &Outcome) -> bool {
     }
 }
 
-fn show(status: Status, line: &mut Option<ProgressBar>, progress: Progress) {
+pub(crate) fn show(status: Status, line: &mut Option<ProgressBar>, progress: Progress) {
     let message = match status {
         Status::Hidden => return line.take().iter().for_each(ProgressBar::finish_and_clear),
         Status::Booting => "Booting".to_owned(),

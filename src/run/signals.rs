@@ -4,17 +4,19 @@ use std::fs;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::thread;
+use std::time::Duration;
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
 
-pub(super) struct Signals {
+pub(crate) struct Signals {
     received: Arc<AtomicUsize>,
     released: Arc<AtomicBool>,
 }
 
 impl Signals {
-    pub(super) fn catch() -> io::Result<Self> {
+    pub(crate) fn catch() -> io::Result<Self> {
         let signals = Self { received: Arc::default(), released: Arc::default() };
         for signal in [SIGINT, SIGTERM].into_iter().chain((!is_under_nohup()).then_some(SIGHUP)) {
             flag::register_conditional_default(signal, Arc::clone(&signals.released))?;
@@ -26,12 +28,22 @@ impl Signals {
     }
 
     /// The number of the last signal, or 0.
-    pub(super) fn received(&self) -> &AtomicUsize {
+    pub(crate) fn received(&self) -> &AtomicUsize {
         &self.received
     }
 
+    /// Acts as if [`SIGALRM`] came after that time.
+    pub(crate) fn alarm_after(&self, time: Duration) -> io::Result<()> {
+        let received = Arc::clone(&self.received);
+        let ring = move || {
+            thread::sleep(time);
+            received.store(SIGALRM.unsigned_abs() as usize, Ordering::Relaxed);
+        };
+        thread::Builder::new().spawn(ring).map(drop)
+    }
+
     /// From now on, a signal ends the process.
-    pub(super) fn release(self) {
+    pub(crate) fn release(&self) {
         self.released.store(true, Ordering::SeqCst);
     }
 }

@@ -18,7 +18,7 @@ fn say(line: impl Display) {
 }
 
 /// What even `--quiet` does not drop.
-pub(super) fn print_trouble(outcome: &Outcome) {
+pub(crate) fn print_trouble(outcome: &Outcome) {
     if !outcome.console_end.is_empty() {
         say(format_args!("the end of the kernel's console:\n{}", outcome.console_end.join("\n")));
     }

@@ -51,7 +51,7 @@ pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
     nanoseconds.map(Duration::from_nanos).ok_or("give a time above zero, such as 500ms, 30s, 10m or 1.5h")
 }
 
-pub(super) fn count(text: &str) -> Result<u64, &'static str> {
+pub(crate) fn count(text: &str) -> Result<u64, &'static str> {
     let factor = |unit: &str| match unit {
         "" => Some(1),
         "k" | "K" => Some(1_000),
@@ -60,7 +60,10 @@ pub(super) fn count(text: &str) -> Result<u64, &'static str> {
         "T" => Some(1_000_000_000_000),
         _ => 10u64.checked_pow(unit.strip_prefix('e')?.parse().ok()?),
     };
-    with_unit(text, factor).ok_or("give a number, such as 5000000, 5M or 5e6")
+    fault_inject::count(text)
+        .ok()
+        .or_else(|| with_unit(text, factor))
+        .ok_or("give a number, such as 5000000, 5M or 5e6")
 }
 
 /// Seconds since 1970. A time without an offset is UTC.

@@ -24,7 +24,7 @@ pub use address::{PAGE_SIZE, PhysicalAddress, VirtualAddress};
 pub use counts::{CodeLabel, CountedPage, Harvest, InstructionBytes, InstructionCount, TableId};
 pub use cpu::{CpuModel, Gpr, Ring};
 pub use machine::state::MachineState;
-pub use machine::{Budget, LongModeEntry, Machine, MachineConfig, SetupError};
+pub use machine::{Approached, Budget, Checkpoint, LongModeEntry, Machine, MachineConfig, SetupError};
 pub use mmu::HostMmu;
 pub use ram::{OutsideRam, Ram};
 pub use stop::{Stop, Unsupported};

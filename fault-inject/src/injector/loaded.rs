@@ -9,9 +9,7 @@ use guest::session::Scene;
 use rustc_hash::FxHashMap;
 use tracer::{Machine, PhysicalAddress, VirtualAddress};
 
-use crate::Plan;
 use crate::cell::{Cell, Storage};
-use crate::plan::Deed;
 
 // A page-table entry.
 const PRESENT: u64 = 1;
@@ -29,13 +27,16 @@ pub(super) struct LoadedModules<'a> {
 }
 
 impl<'a> LoadedModules<'a> {
-    pub(super) fn new(plans: &'a [Plan]) -> Self {
-        let module_of = |plan: &'a Plan| match &plan.deed {
-            Deed::Edit(Cell { storage: Storage::InModule(module, _), .. }, _)
-            | Deed::Hold(Cell { storage: Storage::InModule(module, _), .. }, ..) => Some(&**module),
-            _ => None,
-        };
-        Self { wanted: plans.iter().filter_map(module_of).collect(), pages: FxHashMap::default() }
+    pub(super) fn new(targets: impl IntoIterator<Item = &'a Cell>) -> Self {
+        let mut wanted: Vec<&Module> = Vec::new();
+        for cell in targets {
+            if let Storage::InModule(module, _) = &cell.storage
+                && !wanted.contains(&&**module)
+            {
+                wanted.push(module);
+            }
+        }
+        Self { wanted, pages: FxHashMap::default() }
     }
 
     pub(super) fn note_page(

@@ -2,18 +2,20 @@
 
 mod hold;
 mod loaded;
+mod resolver;
 
 use guest::linux::{Location, ObserverError};
 use guest::moments::Watch;
 use guest::session::{Probe, Scene};
-use tracer::{Gpr, Stop, VirtualAddress};
+use tracer::{Approached, Gpr, Stop, VirtualAddress};
 
 use self::hold::Hold;
-use self::loaded::LoadedModules;
+pub(crate) use self::resolver::{Resolved, Resolver};
 use crate::cell::{Cell, Edit};
 use crate::plan::Deed;
 use crate::{MomentNumber, Names, Plan};
 
+pub const NEVER_CAME: &str = "the moment never came";
 const NOT_MAPPED: &str = "the target was not mapped";
 
 /// A moment that came.
@@ -34,10 +36,9 @@ pub struct Effect {
 
 pub(crate) struct Injector<'a> {
     plans: &'a [Plan],
-    /// There are some wherever there are plans.
-    names: Option<&'a Names>,
     watch: Watch,
-    loaded: LoadedModules<'a>,
+    /// `None` if the plans have been resolved before.
+    resolver: Option<Resolver<'a>>,
     holds: Vec<Hold>,
     /// Whether the holds have just had their way, so that two opposite ones cannot take turns for ever.
     has_held: bool,
@@ -46,33 +47,33 @@ pub(crate) struct Injector<'a> {
 }
 
 impl<'a> Injector<'a> {
+    /// Without `names`, the deeds must be [resolved](Resolver::resolve), and injections have no location.
     pub(crate) fn new(plans: &'a [Plan], names: Option<&'a Names>) -> Self {
         Self {
             plans,
-            names,
             watch: Watch::new(plans.iter().map(|plan| plan.moment.clone())),
-            loaded: LoadedModules::new(plans),
+            resolver: names
+                .map(|names| Resolver::new(names, plans.iter().filter_map(|plan| plan.deed.cell()))),
             holds: Vec::new(),
             has_held: false,
             injections: vec![None; plans.len()],
         }
     }
 
-    fn make(
-        &mut self,
-        deed: &Deed,
-        at: Option<&Location>,
-        scene: &mut Scene,
-    ) -> Result<Effect, &'static str> {
+    /// Whether it will not touch the guest again.
+    pub(crate) fn is_spent(&self) -> bool {
+        self.holds.is_empty() && self.injections.iter().all(Option::is_some)
+    }
+
+    fn make(&mut self, deed: Deed, scene: &mut Scene) -> Result<Effect, &'static str> {
         let effect =
             |before: u64, after: u64| Effect { before: format!("{before:#x}"), after: format!("{after:#x}") };
         let machine = &mut *scene.machine;
-        match *deed {
-            Deed::Edit(ref cell, ref edit) => make_edit(&self.loaded.place(cell, at, scene)?, edit, scene),
-            Deed::Hold(ref cell, ref edit, duration) => {
-                let cell = self.loaded.place(cell, at, scene)?;
-                let effect = make_edit(&cell, edit, scene)?;
-                self.holds.push(Hold::new(cell, edit.clone(), duration, scene));
+        match deed {
+            Deed::Edit(cell, edit) => make_edit(&cell, &edit, scene),
+            Deed::Hold(cell, edit, duration) => {
+                let effect = make_edit(&cell, &edit, scene)?;
+                self.holds.push(Hold::new(cell, edit, duration, scene));
                 Ok(effect)
             }
             Deed::Skip(count) => {
@@ -80,9 +81,6 @@ impl<'a> Injector<'a> {
                 let end = (0..count).try_fold(start, |ip, _| Some(ip + machine.instruction_length(ip)?));
                 machine.set_ip(end.ok_or("the instructions to skip were not all mapped and valid")?);
                 Ok(effect(start.0, machine.ip().0))
-            }
-            Deed::Return(_) if self.names.zip(at).is_some_and(|(names, at)| names.is_past_entry(at)) => {
-                Err("it is not at a function's entry")
             }
             Deed::Return(value) => {
                 let (stack, before, mut caller) = (machine.gpr(Gpr::Rsp), machine.gpr(Gpr::Rax), [0; 8]);
@@ -106,8 +104,8 @@ fn make_edit(cell: &Cell, edit: &Edit, scene: &mut Scene) -> Result<Effect, &'st
 impl Probe for Injector<'_> {
     fn see(&mut self, stop: &Stop, scene: &mut Scene) -> Result<(), ObserverError> {
         self.holds.retain(|hold| hold.goes_on(scene));
-        if let Stop::NewCode { ip, physical } = *stop {
-            self.loaded.note_page(ip, physical, scene)?;
+        if let Some(resolver) = &mut self.resolver {
+            resolver.see(stop, scene)?;
         }
         self.watch.see(stop, scene)
     }
@@ -117,7 +115,7 @@ impl Probe for Injector<'_> {
         if self.holds.iter().any(|hold| hold.needs_steps(scene)) { 0 } else { for_moments }
     }
 
-    fn before_attempt(&mut self, scene: &mut Scene) -> Result<bool, ObserverError> {
+    fn before_attempt(&mut self, _: &Approached, scene: &mut Scene) -> Result<bool, ObserverError> {
         if !std::mem::take(&mut self.has_held) {
             for hold in &mut self.holds {
                 self.has_held |= hold.apply(scene);
@@ -130,12 +128,14 @@ impl Probe for Injector<'_> {
         if come.is_empty() {
             return Ok(false);
         }
-        let (now, ip) = (scene.machine.instructions(), scene.machine.ip());
-        let at =
-            scene.command_start.map_or(MomentNumber::Boot(now), |start| MomentNumber::Command(now - start));
+        let ip = scene.machine.ip();
         for index in come {
-            let location = scene.location()?;
-            let effect = self.make(&self.plans[index].deed, location.as_ref(), scene);
+            let deed = self.plans[index].deed.clone();
+            let Resolved { at, location, deed, .. } = match &self.resolver {
+                Some(resolver) => resolver.resolve(deed, scene)?,
+                None => Resolved::here(deed, scene),
+            };
+            let effect = deed.and_then(|deed| self.make(deed, scene));
             self.injections[index] = Some(Injection { at, location, effect });
         }
         // So `#2` is the second call, even if the first was made to return at once.
@@ -145,8 +145,10 @@ impl Probe for Injector<'_> {
         Ok(true)
     }
 
-    fn completed(&mut self) {
-        self.watch.completed();
-        self.holds.retain_mut(Hold::outlasts_instruction);
+    fn after_attempt(&mut self, has_completed: bool, _: &mut Scene) {
+        if has_completed {
+            self.watch.completed();
+            self.holds.retain_mut(Hold::outlasts_instruction);
+        }
     }
 }

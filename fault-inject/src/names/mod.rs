@@ -6,16 +6,21 @@
 mod places;
 mod variables;
 
+use std::hash::Hash;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use coverage_db::{Database, Module, ModuleKind};
 use guest::linux::Location;
+use guest::moments::Place;
 use guest::session::INIT_PATH;
 use rayon::prelude::*;
 use reports::{Criteria, ExecutedModule, Resources, Selection};
+use rustc_hash::FxHashMap;
 use symbols::{Extent, Symbols, demangle};
 
+use crate::cell::Cell;
+use crate::moment::PlaceName;
 use crate::{Error, refuse};
 
 pub struct Names {
@@ -23,6 +28,25 @@ pub struct Names {
     modules: Vec<Known>,
     /// As `--process` gave them.
     processes: Vec<String>,
+    places: Memo<(PlaceName, bool), Place>,
+    variables: Memo<String, Cell>,
+}
+
+/// A list of faults asks for the same few names again and again.
+struct Memo<Key, Value>(Mutex<FxHashMap<Key, Value>>);
+
+impl<Key: Hash + Eq, Value: Clone> Memo<Key, Value> {
+    fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    fn recall(&self, key: Key, find: impl FnOnce() -> Result<Value, Error>) -> Result<Value, Error> {
+        let known = || self.0.lock().expect("nothing panics while it holds the lock");
+        if let Some(value) = known().get(&key) {
+            return Ok(value.clone());
+        }
+        find().inspect(|value| drop(known().insert(key, value.clone())))
+    }
 }
 
 struct Known {
@@ -83,7 +107,7 @@ impl Names {
         };
         let modules =
             all.into_iter().filter(|executed| executed.module.name != INIT_PATH).map(know).collect();
-        Ok(Self { database, modules, processes })
+        Ok(Self { database, modules, processes, places: Memo::new(), variables: Memo::new() })
     }
 
     /// In their order.

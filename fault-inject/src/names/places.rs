@@ -19,6 +19,10 @@ type Found<'a> = (&'a Known, Vec<u64>);
 impl Names {
     /// With `needs_call`, inlined copies of a function are left out.
     pub(crate) fn place(&self, name: &PlaceName, needs_call: bool) -> Result<Place, Error> {
+        self.places.recall((name.clone(), needs_call), || self.find_place(name, needs_call))
+    }
+
+    fn find_place(&self, name: &PlaceName, needs_call: bool) -> Result<Place, Error> {
         let (known, mut addresses) = match name {
             PlaceName::Function { name, offset: None } => self.function(name, needs_call)?,
             PlaceName::Function { name, offset: Some(offset) } => self.within_function(name, *offset)?,

@@ -8,12 +8,23 @@ use tracer::VirtualAddress;
 
 use super::{Known, Names};
 use crate::cell::{Cell, Storage};
+use crate::target::Target;
 use crate::words::nearest;
 use crate::{Error, refuse};
 
 impl Names {
+    pub(crate) fn cell(&self, target: &Target, near: Option<&Module>) -> Result<Cell, Error> {
+        match target {
+            Target::Known(cell) => Ok(cell.clone()),
+            Target::Unsized(storage) => Ok(Cell::new(storage.clone(), 8)),
+            Target::Variable { name, path } => {
+                self.variables.recall(format!("{target:?} {near:?}"), || self.variable(name, path, near))
+            }
+        }
+    }
+
     /// The module of the moment is asked first, as a compiler would have it.
-    pub(crate) fn variable(&self, name: &str, path: &[Access], near: Option<&Module>) -> Result<Cell, Error> {
+    fn variable(&self, name: &str, path: &[Access], near: Option<&Module>) -> Result<Cell, Error> {
         let all_names = Mutex::new(Vec::new());
         let find =
             |known: &Known| match Variable::find(&known.executed.file, &known.executed.search, name, path) {

@@ -39,6 +39,7 @@ pub(crate) use rustix::io::{Errno, Result};
 pub(crate) use data::{Allocation, Changes, NewTime};
 use directory::Source;
 use host::{Host, Stamp};
+pub(crate) use host::{HostRecord, Recording};
 pub(crate) use names::{NewFile, NewKind};
 use node::Body;
 pub(crate) use node::{Attributes, Kind, Owner, Time};
@@ -130,6 +131,11 @@ impl FileView {
     /// The files that changed on the host during the run, so that the guest got `EIO` for them.
     pub fn changed_on_host(&self) -> Vec<PathBuf> {
         self.host.changed_files()
+    }
+
+    /// What the host has answered so far, if that is being noted.
+    pub(crate) fn host_record(&self) -> Option<HostRecord> {
+        self.host.record()
     }
 
     /// How many bytes the guest may write outside writable directories.

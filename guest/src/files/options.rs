@@ -4,6 +4,8 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::Recording;
+
 /// How the guest's view differs from the host's root.
 #[derive(Clone, Debug)]
 pub struct ViewOptions {
@@ -16,11 +18,13 @@ pub struct ViewOptions {
     pub keep_owner: bool,
     /// How many bytes the guest may write outside `writable` before it gets `ENOSPC`.
     pub capacity: u64,
+    pub(crate) recording: Recording,
 }
 
 impl Default for ViewOptions {
     fn default() -> Self {
-        Self { writable: vec![], hidden: vec![], grafts: vec![], keep_owner: false, capacity: 4 << 30 }
+        let (writable, hidden, grafts, recording) = Default::default();
+        Self { writable, hidden, grafts, keep_owner: false, capacity: 4 << 30, recording }
     }
 }
 

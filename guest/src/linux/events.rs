@@ -39,12 +39,12 @@ impl Observer {
             }
             Stop::InterruptReturn { .. } if machine.ring() == Ring::User => spaces.resume(machine),
             Stop::InterruptReturn { .. } => spaces.resume_at(machine, machine.gpr(Gpr::Rsp)),
-            Stop::NewCode { ip, physical } => {
+            Stop::NewCode { ip, physical } if self.names_code => {
                 let place = self.place(machine, files, ip, Some(physical));
                 machine.label_code(place.label());
                 self.drop_outdated_labels(machine, Some(physical.page()));
             }
-            Stop::FetchFault { ip } => {
+            Stop::FetchFault { ip } if self.names_code => {
                 let place = self.place(machine, files, ip, None);
                 self.state.spaces.count_fetch_fault(place);
                 self.drop_outdated_labels(machine, None);
@@ -114,6 +114,7 @@ impl Observer {
                 }
             }
             Hook::SoftirqReturn => spaces.resume_at(machine, machine.gpr(Gpr::Rsp)),
+            Hook::ModuleRead | Hook::ModulePlaced if !self.names_code => {}
             Hook::ModuleRead => kernel_modules.receive(task, reader.module_file(first)),
             Hook::ModulePlaced => {
                 let placed = kernel_modules.place(reader, sources, recorder, task, (second, third));

@@ -1,7 +1,7 @@
 //! Where the guest is right now: in which code, thread and address space.
 
-use coverage_db::{AddressSpace, Context, Module, SpaceId};
-use tracer::{Machine, PAGE_SIZE, PhysicalAddress, Ring, VirtualAddress};
+use coverage_db::{AddressSpace, Context, Module, SpaceId, TableKey};
+use tracer::{CodeLabel, Machine, PAGE_SIZE, PhysicalAddress, Ring, VirtualAddress};
 
 use super::{Observer, ObserverError};
 use crate::files::FileView;
@@ -40,7 +40,13 @@ impl Observer {
         ip: VirtualAddress,
         physical: PhysicalAddress,
     ) -> Result<Vec<(u64, Location)>, ObserverError> {
-        let page = super::label::Place::of(self.place(machine, files, ip, Some(physical)).label());
+        let label = self.place(machine, files, ip, Some(physical)).label();
+        self.locate_label(label)
+    }
+
+    /// Likewise for a page that has been labelled.
+    pub fn locate_label(&mut self, label: CodeLabel) -> Result<Vec<(u64, Location)>, ObserverError> {
+        let page = super::label::Place::of(label);
         self.recorder.ask(move |store| {
             let mut parts: Vec<(u64, Location)> = Vec::new();
             let mut offset = 0;
@@ -66,6 +72,11 @@ impl Observer {
 
     pub fn space(&self) -> (SpaceId, &AddressSpace) {
         self.state.spaces.current_space()
+    }
+
+    /// Whose the next instruction is.
+    pub fn table(&self) -> TableKey {
+        self.state.spaces.current_table()
     }
 
     /// The page tables that map the kernel whatever runs, once they are known.

@@ -20,6 +20,7 @@ mod rows;
 mod spaces;
 mod store;
 mod structures;
+mod unstored;
 
 use std::io;
 
@@ -40,6 +41,7 @@ use recorder::Recorder;
 use spaces::Spaces;
 use store::{SavedStore, Store};
 use structures::{Layout, Reader};
+pub(crate) use unstored::Tasks;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ObserverError {
@@ -62,6 +64,8 @@ pub struct Observer {
     recorder: Recorder,
     symbols: Option<Kallsyms>,
     types: Option<KernelTypes>,
+    /// If not, it follows only the tasks.
+    names_code: bool,
 }
 
 /// What a snapshot holds.
@@ -114,7 +118,8 @@ impl Observer {
         state.hooks.install(machine);
         machine.stop_on_cr3_writes(state.layout.is_none());
         let recorder = Recorder::start(store)?;
-        Ok(Self { state, kernel_text, programs: Programs::default(), recorder, symbols: None, types: None })
+        let programs = Programs::default();
+        Ok(Self { state, kernel_text, programs, recorder, symbols: None, types: None, names_code: true })
     }
 
     /// The address of a kernel symbol. `None` after a restore.

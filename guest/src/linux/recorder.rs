@@ -7,6 +7,9 @@ use std::panic;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, JoinHandle};
 
+use coverage_db::TableKey;
+use tracer::Harvest;
+
 use super::ObserverError;
 use super::store::Store;
 
@@ -14,7 +17,16 @@ const QUEUE_LENGTH: usize = 64;
 
 type Job = Box<dyn FnOnce(&mut Store) -> Result<(), coverage_db::Error> + Send>;
 
+/// Where harvested tables go.
+pub(super) enum Counts {
+    Stored,
+    /// Until a client takes them.
+    Held(Vec<(TableKey, Harvest)>),
+    Dropped,
+}
+
 pub(super) struct Recorder {
+    pub(super) counts: Counts,
     /// `None` once the thread has ended or been told to.
     queue: Option<SyncSender<Job>>,
     thread: Option<JoinHandle<Result<Store, coverage_db::Error>>>,
@@ -25,7 +37,11 @@ impl Recorder {
         let (queue, jobs) = mpsc::sync_channel::<Job>(QUEUE_LENGTH);
         let work = move || jobs.into_iter().try_for_each(|job| job(&mut store)).map(|()| store);
         let thread = thread::Builder::new().name("recorder".to_owned()).spawn(work);
-        Ok(Self { queue: Some(queue), thread: Some(thread.map_err(ObserverError::Thread)?) })
+        Ok(Self {
+            counts: Counts::Stored,
+            queue: Some(queue),
+            thread: Some(thread.map_err(ObserverError::Thread)?),
+        })
     }
 
     /// A job's failure shows in a later [`check`](Self::check).

@@ -13,13 +13,13 @@ use serde::{Deserialize, Serialize};
 use tracer::{Harvest, Machine, TableId, VirtualAddress};
 
 use super::label::{Place, SourceId};
-use super::recorder::Recorder;
+use super::recorder::{Counts, Recorder};
 use super::rows::FetchFaults;
 use super::structures::Task;
 
 const CONTEXTS: [Context; 2] = [Context::Task, Context::Interrupt];
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Spaces {
     live: FxHashMap<SpaceId, Space>,
     created: u32,
@@ -31,7 +31,7 @@ pub(super) struct Spaces {
     waiting: FxHashMap<u64, Thread>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Space {
     description: AddressSpace,
     threads: u32,
@@ -110,6 +110,20 @@ impl Spaces {
 
     pub(super) fn current_space(&self) -> (SpaceId, &AddressSpace) {
         (self.current.space, &self.live[&self.current.space].description)
+    }
+
+    pub(super) fn current_table(&self) -> TableKey {
+        TableKey { space: self.current.space, phase: self.phase, context: CONTEXTS[self.current.context()] }
+    }
+
+    /// Becomes `earlier`, with empty tables.
+    pub(super) fn rewind(&mut self, earlier: &Self, machine: &mut Machine) {
+        let later = mem::replace(self, earlier.clone());
+        self.live.values_mut().for_each(|space| space.tables = [None; 2]);
+        self.select(machine);
+        for table in later.live.values().flat_map(|space| space.tables).flatten() {
+            machine.finish_table(table);
+        }
     }
 
     pub(super) fn knows(&self, task: u64) -> bool {
@@ -296,9 +310,13 @@ impl Spaces {
 
     /// Costs nothing for the address spaces that slept through the phase which ends.
     pub(super) fn next_phase(&mut self, machine: &mut Machine, recorder: &mut Recorder) -> PhaseId {
-        self.record_where(machine, recorder, |space| space.has_run);
+        self.record_recent(machine, recorder);
         self.phase.0 += 1;
         self.phase
+    }
+
+    pub(super) fn record_recent(&mut self, machine: &mut Machine, recorder: &mut Recorder) {
+        self.record_where(machine, recorder, |space| space.has_run);
     }
 
     fn record_where(&mut self, machine: &mut Machine, recorder: &mut Recorder, is_due: fn(&Space) -> bool) {
@@ -320,12 +338,18 @@ impl Space {
         mut take: impl FnMut(TableId) -> Harvest,
     ) {
         let counts = self.tables.map(|table| table.map(&mut take));
-        let (faults, description) = (mem::take(&mut self.faults), self.description.clone());
+        let keys = CONTEXTS.map(|context| TableKey { space, phase, context });
+        let tables = keys.into_iter().zip(counts).zip(mem::take(&mut self.faults));
+        let tables = tables.filter_map(|((key, counts), faults)| Some((key, counts?, faults)));
+        match &mut recorder.counts {
+            Counts::Stored => {}
+            Counts::Held(held) => return held.extend(tables.map(|(key, counts, _)| (key, counts))),
+            Counts::Dropped => return,
+        }
+        let description = self.description.clone();
         recorder.send(move |store| {
-            for ((context, counts), faults) in CONTEXTS.into_iter().zip(counts).zip(faults) {
-                if let Some(counts) = counts {
-                    store.put_table(TableKey { space, phase, context }, &counts, faults)?;
-                }
+            for (key, counts, faults) in tables {
+                store.put_table(key, &counts, faults)?;
             }
             store.put_space(space, &description)
         });

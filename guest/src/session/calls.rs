@@ -98,7 +98,7 @@ impl Driver<'_> {
                 return Ending::NotExecuted { program: self.setting.program().into(), cause };
             }
             Some(Step::EnterDirectory) => {
-                return SessionError::Directory { path: self.setting.directory.clone(), cause }.into();
+                return SessionError::Directory { path: self.setting.directory().into(), cause }.into();
             }
             Some(Step::LoadModule) => {
                 let path = self.recipe.module_paths.get(at_most(module, usize::MAX));

@@ -48,6 +48,15 @@ impl Console {
         Ok(Self { copy, on_screen, kept: Vec::new(), cut: false, command_start: 0 })
     }
 
+    /// One with the same text, that copies it nowhere.
+    pub(super) fn silent_copy(&self) -> Self {
+        Self { copy: None, on_screen: false, kept: self.kept.clone(), ..*self }
+    }
+
+    pub(super) fn since_command_start(&self) -> &[u8] {
+        &self.kept[self.command_start..]
+    }
+
     pub(super) fn is_on_screen(&self) -> bool {
         self.on_screen
     }
@@ -81,7 +90,7 @@ impl Console {
 
     /// Whether the boot has printed `words`, or the command's time has once that has begun.
     pub(super) fn says(&self, words: &str) -> bool {
-        String::from_utf8_lossy(&self.kept[self.command_start..]).contains(words)
+        memchr::memmem::find(self.since_command_start(), words.as_bytes()).is_some()
     }
 
     /// The first line of an oops has its number, and a warning has none.
@@ -95,7 +104,7 @@ impl Console {
 
     /// The last lines, with nothing in them that a terminal would obey.
     pub(super) fn end(&self) -> Vec<String> {
-        let text = String::from_utf8_lossy(&self.kept[self.command_start..]);
+        let text = String::from_utf8_lossy(self.since_command_start());
         let harmless = |line: &str| line.replace(|c: char| c.is_control() && c != '\t', "\u{fffd}");
         let mut lines: Vec<String> = text.lines().rev().take(SHOWN_LINES).map(harmless).collect();
         lines.reverse();

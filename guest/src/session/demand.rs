@@ -65,6 +65,7 @@ impl InputLayout {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Demand {
     layout: InputLayout,
     route: Route,
@@ -83,10 +84,14 @@ struct Target {
 impl Demand {
     pub(super) fn watch(layout: InputLayout, route: Route, machine: &mut Machine) -> Self {
         let demand = Self { layout, route, target: None };
-        let Functions { read, poll } = demand.functions();
+        demand.set_stops(machine);
+        demand
+    }
+
+    pub(super) fn set_stops(&self, machine: &mut Machine) {
+        let Functions { read, poll } = self.functions();
         machine.stop_at(PhysicalAddress(read));
         machine.stop_at(PhysicalAddress(poll));
-        demand
     }
 
     pub(super) fn end(self, machine: &mut Machine) {

@@ -1,6 +1,5 @@
 //! The loop that runs the machine and attends to its stops.
 
-use std::convert::Infallible;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
@@ -22,6 +21,7 @@ use super::request::Setting;
 use super::snapshot::Slot;
 use super::streams::{Streams, Transcript};
 use super::watchdog::Watchdog;
+use crate::files::Recording;
 use crate::kernels::Kernel;
 
 /// Instructions between two looks at the host's side, which is a few milliseconds.
@@ -52,26 +52,33 @@ pub(super) struct Driver<'a> {
     pub(super) streams: Streams,
     pub(super) demand: Option<Demand>,
     pub(super) watchdog: Watchdog<'a>,
-    pub(super) probe: Option<&'a mut dyn Probe>,
     /// The root of init's page tables, which the first host call shows.
     init_cr3: Option<u64>,
     /// What the console had printed, if the guest comes from a snapshot.
     restored_console: Option<Vec<u8>>,
     /// Where to save the guest once it has booted.
-    snapshot: Option<Slot<'a>>,
+    pub(super) snapshot: Option<Slot<'a>>,
     /// The instruction count at which the command started.
     pub(super) command_start: Option<u64>,
     /// The guest's time then.
     pub(super) command_start_time: u64,
-    instruction_limit: u64,
-    pub(super) time_limit: u64,
+    pub(super) deadlines: Deadlines,
+    pub(super) next_pause: u64,
+    last_output: Instant,
+    show: Box<dyn FnMut(Status) + 'a>,
+}
+
+/// When the run is stopped, in the machine's own counts.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Deadlines {
+    instructions: u64,
+    pub(super) time: u64,
     panicking: bool,
     /// Whether a limit has been moved to let an oops be printed.
     had_grace: bool,
-    next_pause: u64,
-    last_output: Instant,
-    show: &'a mut dyn FnMut(Status),
 }
+
+pub(super) const UNBOUNDED: Budget = Budget { limit: u64::MAX, pause_after: u64::MAX };
 
 impl<'a> Driver<'a> {
     pub(super) fn new(
@@ -79,13 +86,19 @@ impl<'a> Driver<'a> {
         options: &'a Options,
         database: &Database,
         signal: &'a AtomicUsize,
-        show: &'a mut dyn FnMut(Status),
+        show: impl FnMut(Status) + 'a,
         transcript: Option<Transcript>,
     ) -> Result<Self, SessionError> {
         let watchdog = Watchdog::new(signal, options.limits.host_time);
-        let setting = Setting::of_host(options)?;
+        let (setting, recording, streams) = match (&options.inputs, transcript) {
+            (Some(inputs), transcript) => inputs.supply(transcript.unwrap_or_default()),
+            (None, Some(transcript)) => {
+                (Setting::of_host(options)?, Recording::noting(), Streams::transcribed(transcript))
+            }
+            (None, None) => (Setting::of_host(options)?, Recording::Off, Streams::of_host()),
+        };
         let console = Console::open(options.console.as_ref())?;
-        let files = FileServer::new(options, kernel)?;
+        let files = FileServer::new(options, kernel, &setting, recording)?;
         let recipe = Recipe::new(kernel, &options.machine)?;
         let snapshot = options.snapshots.as_deref().and_then(|folder| Slot::of(&recipe, folder));
         let restored = match &snapshot {
@@ -102,54 +115,56 @@ impl<'a> Driver<'a> {
             setting,
             files,
             console,
-            streams: Streams::of_host(transcript),
+            streams,
             demand: None,
             watchdog,
             init_cr3: restored_console.is_some().then(|| page_table(&guest.machine)),
             restored_console,
             snapshot,
             command_start: None,
-            instruction_limit: u64::MAX,
-            time_limit: nanoseconds(LONGEST_BOOT),
-            panicking: false,
-            had_grace: false,
-            probe: None,
+            deadlines: Deadlines {
+                instructions: u64::MAX,
+                time: nanoseconds(LONGEST_BOOT),
+                panicking: false,
+                had_grace: false,
+            },
             command_start_time: 0,
             next_pause: 0,
             last_output: Instant::now(),
-            show,
+            show: Box::new(show),
             guest,
         })
     }
 
-    pub(super) fn run_to_end(&mut self) -> Ending {
-        let Err(ending) = self.serve_init();
+    pub(super) fn run_to_end(&mut self, probe: &mut dyn Probe) -> Ending {
+        self.run_within(probe, UNBOUNDED).expect_err("no count of instructions gets that far")
+    }
+
+    /// It can go on after `Ok`.
+    pub(super) fn run_within(&mut self, probe: &mut dyn Probe, budget: Budget) -> Going {
+        let Err(ending) = self.serve_init(probe, budget) else { return Ok(()) };
         (self.show)(Status::Hidden);
-        match self.drain_console() {
+        Err(match self.drain_console() {
             Err(failure @ Ending::Failed(_)) if !matches!(ending, Ending::Failed(_)) => failure,
             _ => self.explain(ending),
-        }
+        })
     }
 
-    fn serve_init(&mut self) -> Going<Infallible> {
-        match self.restored_console.take() {
-            Some(printed) => self.console.add(printed, self.watchdog)?,
-            None => self.boot()?,
-        }
-        loop {
+    fn serve_init(&mut self, probe: &mut dyn Probe, budget: Budget) -> Going {
+        // A restored guest stands at init's first call.
+        if let Some(printed) = self.restored_console.take() {
+            self.snapshot = None;
+            self.console.add(printed, self.watchdog)?;
             self.answer_call()?;
-            self.run_to_host_call()?;
         }
-    }
-
-    /// Runs up to init's first call, which is where a restored guest stands too.
-    fn boot(&mut self) -> Going {
-        self.run_to_host_call()?;
-        self.drain_console()?;
-        if self.pending_call() == Some(Call::Request)
-            && let (Some(slot), Some(printed)) = (self.snapshot.take(), self.console.whole())
-        {
-            slot.save(&self.recipe, &mut self.guest, printed)?;
+        while self.run_to_host_call(probe, budget)? {
+            if let Some(slot) = self.snapshot.take() {
+                self.drain_console()?;
+                if let (Some(Call::Request), Some(printed)) = (self.pending_call(), self.console.whole()) {
+                    slot.save(&self.recipe, &mut self.guest, printed)?;
+                }
+            }
+            self.answer_call()?;
         }
         Ok(())
     }
@@ -164,7 +179,7 @@ impl<'a> Driver<'a> {
             Ending::Failed(error) => error.concerns_kernel() || matches!(error, SessionError::ShutDown(_)),
             _ => false,
         };
-        let panicked = self.panicking || is_guests_doing && self.console.says(PANIC_MESSAGE);
+        let panicked = self.deadlines.panicking || is_guests_doing && self.console.says(PANIC_MESSAGE);
         let out_of_memory = matches!(&ending, Ending::Failed(error) if error.is_out_of_memory());
         if self.command_start.is_none()
             && (panicked || is_guests_doing)
@@ -183,24 +198,29 @@ impl<'a> Driver<'a> {
         let limits = self.options.limits;
         self.command_start = Some(machine.instructions());
         self.command_start_time = machine.time();
-        self.instruction_limit =
+        self.deadlines.instructions =
             machine.instructions().saturating_add(limits.instructions.unwrap_or(u64::MAX));
-        self.time_limit = machine.time().saturating_add(limits.guest_time.map_or(u64::MAX, nanoseconds));
+        self.deadlines.time = machine.time().saturating_add(limits.guest_time.map_or(u64::MAX, nanoseconds));
         self.yield_screen();
         Ok(())
     }
 
-    fn run_to_host_call(&mut self) -> Going {
+    /// Returns false if the budget ran out first.
+    fn run_to_host_call(&mut self, probe: &mut dyn Probe, budget: Budget) -> Going<bool> {
         loop {
+            if self.guest.machine.instructions() >= budget.pause_after {
+                return Ok(false);
+            }
             if self.guest.machine.instructions() >= self.next_pause {
                 self.pause()?;
             }
-            let Some(stop) = self.run_to_stop()? else { continue };
+            let Some(stop) = self.run_to_stop(probe, budget)? else { continue };
             let Guest { machine, observer, .. } = &mut self.guest;
             observer.handle(&stop, machine, &self.files.view)?;
-            self.with_probe(|probe, scene| probe.see(&stop, scene)).transpose()?;
+            probe.see(&stop, &mut self.scene())?;
             match stop {
-                Stop::HostCall if self.is_init() => return Ok(()),
+                Stop::HostCall if self.is_init() => return Ok(true),
+                Stop::Limit if self.guest.machine.instructions() >= budget.limit => return Ok(false),
                 Stop::Limit if self.grant_grace()? => {}
                 Stop::Limit => return Err(self.limit_reached()),
                 Stop::Paused => self.pause()?,
@@ -224,29 +244,36 @@ impl<'a> Driver<'a> {
     }
 
     /// `None` after an attempt for the probe that needs no more attention.
-    fn run_to_stop(&mut self) -> Going<Option<Stop>> {
-        let probed_from = self.with_probe(|probe, scene| probe.wanted_from(scene)).unwrap_or(u64::MAX);
+    fn run_to_stop(&mut self, probe: &mut dyn Probe, budget: Budget) -> Going<Option<Stop>> {
+        let probed_from = probe.wanted_from(&mut self.scene());
         let machine = &mut self.guest.machine;
-        let time_left = self.time_limit.saturating_sub(machine.time());
-        let limit = self.instruction_limit.min(machine.instructions().saturating_add(time_left));
-        match machine.run(Budget { limit: limit.min(probed_from), pause_after: self.next_pause }) {
-            Stop::Limit if machine.instructions() < limit => self.attempt_with_probe(),
+        let time_left = self.deadlines.time.saturating_sub(machine.time());
+        let limit = self
+            .deadlines
+            .instructions
+            .min(machine.instructions().saturating_add(time_left))
+            .min(budget.limit);
+        match machine.run(Budget {
+            limit: limit.min(probed_from),
+            pause_after: self.next_pause.min(budget.pause_after),
+        }) {
+            Stop::Limit if machine.instructions() < limit => self.attempt_with(probe),
             stop => Ok(Some(stop)),
         }
     }
 
     /// Printing an oops can take longer than a short command, and only its end shows whether a panic follows.
     fn grant_grace(&mut self) -> Going<bool> {
-        if self.probe.is_none() || self.panicking || self.had_grace {
+        if self.streams.transcript.is_none() || self.deadlines.panicking || self.deadlines.had_grace {
             return Ok(false);
         }
         self.drain_console()?;
-        self.had_grace = self.console.has_oops() || self.console.says("BUG");
-        if self.had_grace {
-            self.instruction_limit = self.guest.machine.instructions() + PANIC_GRACE;
-            self.time_limit = self.guest.machine.time().saturating_add(PANIC_GRACE);
+        self.deadlines.had_grace = self.console.has_oops() || self.console.says("BUG");
+        if self.deadlines.had_grace {
+            self.deadlines.instructions = self.guest.machine.instructions() + PANIC_GRACE;
+            self.deadlines.time = self.guest.machine.time().saturating_add(PANIC_GRACE);
         }
-        Ok(self.had_grace)
+        Ok(self.deadlines.had_grace)
     }
 
     /// To any other code, a host call is the `nop` that it looks like.
@@ -258,7 +285,7 @@ impl<'a> Driver<'a> {
     pub(super) fn limit_reached(&self) -> Ending {
         if self.command_start.is_none() {
             SessionError::BootHangs { seconds: LONGEST_BOOT.as_secs() }.into()
-        } else if self.guest.machine.instructions() >= self.instruction_limit {
+        } else if self.guest.machine.instructions() >= self.deadlines.instructions {
             Ending::Limit(Limit::Instructions)
         } else {
             Ending::Limit(Limit::GuestTime)
@@ -267,9 +294,10 @@ impl<'a> Driver<'a> {
 
     fn reach(&mut self, address: PhysicalAddress) -> Going {
         let machine = &self.guest.machine;
-        if Some(address.0) == self.guest.landmarks.panic && !self.panicking {
-            self.panicking = true;
-            self.instruction_limit = self.instruction_limit.min(machine.instructions() + PANIC_GRACE);
+        if Some(address.0) == self.guest.landmarks.panic && !self.deadlines.panicking {
+            self.deadlines.panicking = true;
+            self.deadlines.instructions =
+                self.deadlines.instructions.min(machine.instructions() + PANIC_GRACE);
         } else if self.demand.as_mut().is_some_and(|demand| demand.is_asking(address, machine)) {
             self.offer_input(Duration::ZERO)?;
         }

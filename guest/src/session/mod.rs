@@ -12,9 +12,11 @@ mod ending;
 mod error;
 mod file_server;
 mod initramfs;
+mod inputs;
 mod options;
 mod power_on;
 mod probe;
+mod rehearsal;
 mod request;
 mod snapshot;
 mod streams;
@@ -35,8 +37,10 @@ use self::driver::Driver;
 pub use self::ending::{Ending, Limit};
 pub use self::error::SessionError;
 pub use self::initramfs::INIT_PATH;
+pub use self::inputs::{Inputs, InputsError};
 pub use self::options::{ConsoleTarget, EngineOptions, Limits, MachineOptions, Options};
-pub use self::probe::{Probe, Scene};
+pub use self::probe::{NoProbe, Probe, Scene};
+pub use self::rehearsal::{Checkpoint, Rehearsal};
 pub use self::streams::Transcript;
 use crate::kernels::Kernel;
 
@@ -71,7 +75,7 @@ pub struct Outcome {
     pub changed_on_host: Vec<PathBuf>,
 }
 
-/// What a run did that another can be compared with, or needs in order to repeat it.
+/// What a run did that another can be compared with.
 #[derive(Debug)]
 pub struct Behaviour {
     pub transcript: Transcript,
@@ -80,8 +84,6 @@ pub struct Behaviour {
     pub had_oops: bool,
     /// The guest's time from the start of the command.
     pub guest_time: Duration,
-    /// See [`Options::clock`].
-    pub clock: u64,
 }
 
 /// Runs a command in a guest with this process's directory, environment and standard streams.
@@ -96,7 +98,7 @@ pub fn run(
     show: &mut dyn FnMut(Status),
 ) -> Result<Outcome, SessionError> {
     let mut driver = Driver::new(kernel, options, database, signal, show, None)?;
-    let ending = driver.run_to_end();
+    let ending = driver.run_to_end(&mut NoProbe);
     finish(driver, ending)
 }
 
@@ -109,18 +111,22 @@ pub fn run_probed(
     show: &mut dyn FnMut(Status),
     transcript: Transcript,
     probe: &mut dyn Probe,
-) -> Result<(Outcome, Behaviour), SessionError> {
+) -> Result<(Outcome, Behaviour, Inputs), SessionError> {
     let mut driver = Driver::new(kernel, options, database, signal, show, Some(transcript))?;
-    driver.probe = Some(probe);
-    let ending = driver.run_to_end();
-    let behaviour = Behaviour {
-        transcript: driver.streams.transcript.take().unwrap_or_default(),
-        written: driver.files.view.digest_of_writes(),
-        had_oops: driver.console.has_oops(),
-        guest_time: Duration::from_nanos(driver.guest.machine.time() - driver.command_start_time),
-        clock: driver.setting.clock,
-    };
-    Ok((finish(driver, ending)?, behaviour))
+    let ending = driver.run_to_end(probe);
+    let (behaviour, inputs) = (driver.behaviour(), Inputs::of(&driver));
+    Ok((finish(driver, ending)?, behaviour, inputs))
+}
+
+impl Driver<'_> {
+    fn behaviour(&self) -> Behaviour {
+        Behaviour {
+            transcript: self.streams.transcript.clone().unwrap_or_default(),
+            written: self.files.view.digest_of_writes(),
+            had_oops: self.console.has_oops(),
+            guest_time: Duration::from_nanos(self.guest.machine.time() - self.command_start_time),
+        }
+    }
 }
 
 fn finish(driver: Driver, mut ending: Ending) -> Result<Outcome, SessionError> {

@@ -2,9 +2,12 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tracer::CpuModel;
+
+use super::Inputs;
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -26,6 +29,8 @@ pub struct Options {
     pub console: Option<ConsoleTarget>,
     /// The folder of boot snapshots. Without one, the guest boots from power-on.
     pub snapshots: Option<PathBuf>,
+    /// What an earlier run took from the host, to be used in place of what the host has now.
+    pub inputs: Option<Arc<Inputs>>,
 }
 
 #[derive(Debug, Clone)]

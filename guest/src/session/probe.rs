@@ -1,6 +1,6 @@
 //! The door through which a client watches and changes a guest, one instruction at a time if it must.
 
-use tracer::{Machine, PhysicalAddress, Stop, VirtualAddress};
+use tracer::{Approached, Machine, PhysicalAddress, Stop, VirtualAddress};
 
 use super::driver::Driver;
 use super::ending::Going;
@@ -18,10 +18,29 @@ pub trait Probe {
 
     /// The next instruction has been fetched. Returns whether it changed the guest, in which case the
     /// instruction is fetched again and so is this called.
-    fn before_attempt(&mut self, scene: &mut Scene) -> Result<bool, ObserverError>;
+    fn before_attempt(&mut self, next: &Approached, scene: &mut Scene) -> Result<bool, ObserverError>;
 
-    /// The attempt that it last stood before has completed.
-    fn completed(&mut self);
+    /// The attempt that it last stood before has been made.
+    fn after_attempt(&mut self, has_completed: bool, scene: &mut Scene);
+}
+
+/// For a run that nothing watches.
+pub struct NoProbe;
+
+impl Probe for NoProbe {
+    fn see(&mut self, _: &Stop, _: &mut Scene) -> Result<(), ObserverError> {
+        Ok(())
+    }
+
+    fn wanted_from(&mut self, _: &mut Scene) -> u64 {
+        u64::MAX
+    }
+
+    fn before_attempt(&mut self, _: &Approached, _: &mut Scene) -> Result<bool, ObserverError> {
+        Ok(false)
+    }
+
+    fn after_attempt(&mut self, _: bool, _: &mut Scene) {}
 }
 
 /// A guest that stands still.
@@ -69,30 +88,24 @@ impl Scene<'_> {
 }
 
 impl Driver<'_> {
-    /// `None` if the run has no probe.
-    pub(super) fn with_probe<T>(&mut self, work: impl FnOnce(&mut dyn Probe, &mut Scene) -> T) -> Option<T> {
+    pub(super) fn scene(&mut self) -> Scene<'_> {
         let Guest { machine, observer, landmarks } = &mut self.guest;
-        let (files, command_start) = (&self.files.view, self.command_start);
-        let probe = self.probe.as_deref_mut()?;
-        Some(work(probe, &mut Scene { machine, observer, command_start, files, landmarks }))
+        Scene { machine, observer, command_start: self.command_start, files: &self.files.view, landmarks }
     }
 
     /// Lets the probe stand before one attempt, and makes it. Returns any stop that came of that.
-    pub(super) fn attempt_with_probe(&mut self) -> Going<Option<Stop>> {
-        let attempt = |probe: &mut dyn Probe, scene: &mut Scene| -> Going<_> {
-            if let Some(stop) = scene.machine.approach() {
-                return Ok(Some(stop));
-            }
-            if probe.before_attempt(scene)? {
-                return Ok(None);
-            }
-            let before = scene.machine.instructions();
-            let stop = scene.machine.attempt();
-            if scene.machine.instructions() != before {
-                probe.completed();
-            }
-            Ok(stop)
+    pub(super) fn attempt_with(&mut self, probe: &mut dyn Probe) -> Going<Option<Stop>> {
+        let scene = &mut self.scene();
+        let next = match scene.machine.approach() {
+            Ok(next) => next,
+            Err(stop) => return Ok(Some(stop)),
         };
-        self.with_probe(attempt).unwrap_or(Ok(None))
+        if probe.before_attempt(&next, scene)? {
+            return Ok(None);
+        }
+        let before = scene.machine.instructions();
+        let stop = scene.machine.attempt();
+        probe.after_attempt(scene.machine.instructions() != before, scene);
+        Ok(stop)
     }
 }

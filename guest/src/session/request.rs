@@ -4,12 +4,13 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use init::protocol::Request;
 use rustix::fs::Mode;
 use rustix::process;
+use serde::{Deserialize, Serialize};
 
 use super::error::SessionError;
 use super::options::Options;
@@ -20,18 +21,22 @@ const SHELL: &str = "/bin/sh";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const DAY: u64 = 24 * 60 * 60;
 
+/// It is stored, as part of [`Inputs`](super::Inputs).
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Setting {
-    pub(super) command: Vec<OsString>,
-    pub(super) directory: PathBuf,
+    command: Vec<OsString>,
+    directory: OsString,
     /// Seconds since 1970.
     pub(super) clock: u64,
     environment: Vec<OsString>,
     host_name: Vec<u8>,
     umask: u32,
     ids: Ids,
+    /// Where the guest has the small program for `ringcov mark`.
+    pub(super) mark_programs: Vec<OsString>,
 }
 
-#[derive(Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 struct Ids {
     user: u32,
     group: u32,
@@ -45,13 +50,18 @@ impl Setting {
         let host_name = fs::read("/proc/sys/kernel/hostname").unwrap_or_else(|_| b"localhost".into());
         Ok(Self {
             command: options.command.clone(),
-            directory: env::current_dir().map_err(SessionError::NoDirectory)?,
+            directory: env::current_dir().map_err(SessionError::NoDirectory)?.into(),
             clock: options.clock.unwrap_or_else(next_midnight),
             environment: env::vars_os().map(|(name, value)| [name, value].join(OsStr::new("="))).collect(),
             host_name: host_name.trim_ascii_end().into(),
             umask: umask.bits(),
             ids: if options.as_user { Ids::of_caller() } else { Ids::default() },
+            mark_programs: mark_programs(options),
         })
+    }
+
+    pub(super) fn directory(&self) -> &Path {
+        self.directory.as_ref()
     }
 
     pub(super) fn program(&self) -> &OsStr {
@@ -61,7 +71,8 @@ impl Setting {
     /// A [`Request`] followed by all that it points to, as it must lie at `base`.
     pub(super) fn lay_out(&self, streams: &Streams, base: u64) -> Vec<u8> {
         let mut image = Image { base, bytes: vec![0; size_of::<Request>()] };
-        let path = env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
+        let path = self.environment.iter().find_map(|entry| entry.as_bytes().strip_prefix(b"PATH="));
+        let path = path.map_or(OsStr::new(DEFAULT_PATH), OsStr::from_bytes);
         let words = [OsStr::new(SHELL)].into_iter().chain(self.command.iter().map(OsString::as_os_str));
         let groups: Vec<u8> = self.ids.groups.iter().flat_map(|group| group.to_le_bytes()).collect();
         let (input_path, input_position) = streams.input_file();
@@ -69,8 +80,8 @@ impl Setting {
             clock: self.clock,
             host_name: image.put(&self.host_name),
             host_name_length: self.host_name.len() as u64,
-            directory: image.put(self.directory.as_os_str().as_bytes()),
-            candidates: image.put_list(candidates(self.program(), &path)),
+            directory: image.put(self.directory.as_bytes()),
+            candidates: image.put_list(candidates(self.program(), path)),
             shell_and_arguments: image.put_list(words),
             environment: image.put_list(&self.environment),
             umask: self.umask.into(),
@@ -96,6 +107,21 @@ impl Ids {
             groups: process::getgroups().into_iter().flatten().map(|group| group.as_raw()).collect(),
         }
     }
+}
+
+/// Places for it that are found with the caller's `PATH`, and with a default one.
+fn mark_programs(options: &Options) -> Vec<OsString> {
+    let apart: Vec<_> =
+        options.writable.iter().chain(&options.hidden).flat_map(|it| it.canonicalize()).collect();
+    let place_in = |folder: PathBuf| {
+        let real =
+            folder.canonicalize().ok().filter(|real| folder.is_absolute() && real.read_dir().is_ok())?;
+        (!apart.iter().any(|other| real.starts_with(other))).then(|| real.join("ringcov"))
+    };
+    let first = env::split_paths(&env::var_os("PATH").unwrap_or_default()).find_map(place_in);
+    let usual =
+        place_in("/usr/local/bin".into()).filter(|path| !path.exists() && Some(path) != first.as_ref());
+    first.into_iter().chain(usual).map(OsString::from).collect()
 }
 
 /// No host file is from its future, and runs on one day agree.

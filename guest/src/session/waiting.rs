@@ -34,7 +34,7 @@ impl Driver<'_> {
     /// Skips to the next timer, unless the guest waits for input. Then its time passes as the host's does.
     pub(super) fn idle(&mut self, until: Option<u64>) -> Going {
         let start = self.guest.machine.time();
-        let end = until.unwrap_or(u64::MAX).min(self.time_limit).max(start);
+        let end = until.unwrap_or(u64::MAX).min(self.deadlines.time).max(start);
         // Where the kernel's structures are unknown, having nothing to do is the only sign of waiting.
         let waits = self.command_start.is_some()
             && self.streams.can_fetch_input()
@@ -55,7 +55,7 @@ impl Driver<'_> {
             return Err(SessionError::ShutDown("halted").into());
         }
         self.guest.machine.idle_until(end);
-        if end == self.time_limit { Err(self.limit_reached()) } else { Ok(()) }
+        if end == self.deadlines.time { Err(self.limit_reached()) } else { Ok(()) }
     }
 
     fn pass_on_resize(&mut self) -> bool {

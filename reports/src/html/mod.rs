@@ -22,11 +22,13 @@ use serde::Serialize;
 
 use self::comparison::Comparison;
 use self::pieces::{LISTING_PAGE, Pieces};
+pub use self::source::read_source;
 use crate::{Error, Report};
 
 /// All but `index.html` lies in this folder, which a new report replaces.
 const FOLDER: &str = "ringcov-report";
-const MARK: &str = r#"<meta name="generator" content="ringcov">"#;
+/// A page with this in it may be replaced.
+pub const MARK: &str = r#"<meta name="generator" content="ringcov">"#;
 
 const PAGE: &str = include_str!("../../browser/page/index.html");
 const STYLE: &str =

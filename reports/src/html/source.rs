@@ -32,7 +32,7 @@ pub(super) fn piece<'a>(
     has_details: bool,
     before: Option<&'a [u32]>,
 ) -> SourcePiece<'a> {
-    let text = if file.exists { read(&file.path) } else { Err("it was not found".to_owned()) };
+    let text = if file.exists { read_source(&file.path) } else { Err("it was not found".to_owned()) };
     let functions = file.functions.iter();
     SourcePiece {
         path: file.path.to_string_lossy(),
@@ -50,7 +50,8 @@ pub(super) fn piece<'a>(
     }
 }
 
-fn read(path: &Path) -> Result<String, String> {
+/// The error says why it cannot be shown.
+pub fn read_source(path: &Path) -> Result<String, String> {
     let metadata = fs::metadata(path).map_err(|error| error.to_string())?;
     // The files of /proc claim to be empty, and some never end.
     if !metadata.is_file() || metadata.len() == 0 {

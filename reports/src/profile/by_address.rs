@@ -3,7 +3,8 @@
 use coverage_db::ModuleKind;
 use symbols::ElfLayout;
 
-use crate::analysis::{Analysis, Code, Depth, ModuleFiles};
+use crate::analysis::{Code, ModuleFiles};
+use crate::executed::selected_code;
 use crate::table::Cell;
 use crate::{Error, Notice, Resources, Selection, Table};
 
@@ -69,25 +70,4 @@ pub(super) fn blocks(selection: &Selection, resources: &Resources) -> Result<Tab
         }
     }
     Ok(table)
-}
-
-/// Each module with its index in the selection, by name.
-fn selected_code<'a>(
-    selection: &'a Selection,
-    resources: &Resources,
-) -> Result<Vec<(usize, Code<'a>)>, Error> {
-    let mut modules: Vec<_> = if selection.picks_code() {
-        let analysis = Analysis::new(selection, resources, Depth::Lines, false)?;
-        analysis.explain(resources, |module| module.is_selected());
-        analysis.modules.into_iter().map(|module| module.code).enumerate().collect()
-    } else {
-        let modules = selection.modules.iter().zip(selection.counts()?);
-        let no_layout = ElfLayout::default();
-        modules
-            .map(|(it, counts)| Code::new(&it.module, counts.into_rows(), &no_layout))
-            .enumerate()
-            .collect()
-    };
-    modules.sort_by_key(|(_, code)| &code.module.name);
-    Ok(modules)
 }

@@ -74,7 +74,16 @@ impl Core {
         if self.system.has_breakpoints() {
             self.match_watchpoints(reference.address.0, len, intent);
         }
+        self.note_access(reference, len as u64);
         Ok(Span { start: first.physical, split: second.map(|walk| (room as usize, walk.physical)) })
+    }
+
+    /// What the CPU does with the kernel's rights on behalf of ring 3 is left out.
+    #[inline]
+    pub(super) fn note_access(&mut self, reference: Reference, len: u64) {
+        if let Some(accesses) = self.accesses.as_mut().filter(|_| reference.ring == self.system.ring) {
+            accesses.push((reference.address, len));
+        }
     }
 
     pub(crate) fn load(&mut self, span: Span, bytes: &mut [u8]) -> Attempt {

@@ -79,6 +79,8 @@ pub(crate) struct Core {
     pub(crate) stops_on_cr3_writes: bool,
     /// Set by anything that may change paging or the [`Gates`].
     pub(crate) controls_changed: bool,
+    /// The address and size of each access, while a client wants them.
+    pub(crate) accesses: Option<Vec<(VirtualAddress, u64)>>,
     /// The outcome of the instruction that is being attempted.
     outcome: Outcome,
 }
@@ -118,6 +120,7 @@ impl Core {
             pending_stop: None,
             stops_on_cr3_writes: false,
             controls_changed: true,
+            accesses: None,
             outcome: Outcome::default(),
         }
     }

@@ -181,9 +181,11 @@ impl Core {
             let lead = if backward { from.0.wrapping_sub(to.0) } else { to.0.wrapping_sub(from.0) };
             count = if lead == 0 { count } else { count.min(lead / size) };
         }
-        let lowest = |address: PhysicalAddress| {
-            PhysicalAddress(address.0 - if backward { count.saturating_sub(1) * size } else { 0 })
-        };
+        let below = if backward { count.saturating_sub(1) * size } else { 0 };
+        let lowest = |address: PhysicalAddress| PhysicalAddress(address.0 - below);
+        for reference in source.into_iter().chain([destination]) {
+            self.note_access(reference.offset(below.wrapping_neg()), count * size);
+        }
         let (len, pattern) = ((count * size) as usize, self.registers[Gpr::Rax].to_le_bytes());
         let in_ram = match from {
             Some(from) => self.ram.copy(lowest(from), lowest(to), len),

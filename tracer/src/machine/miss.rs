@@ -108,6 +108,11 @@ impl Machine {
         let size = usize::from(access.size);
         let span = self.core.locate(reference, size, intent_of(access));
         if let Some(trapped_at) = self.miss.trapped_at {
+            // Or the page would be mapped for reading first, and trap again.
+            let written = span.as_ref().ok().filter(|_| access.writes);
+            if let Some(frame) = written.and_then(|span| self.core.ram.frame_at(span.start)) {
+                self.core.ram.save(frame);
+            }
             self.learn_from_trap(reference.address, &span, trapped_at);
         }
         let span = span?;
@@ -184,6 +189,9 @@ impl Machine {
             return None;
         }
         walk.mark(ram, intent);
+        if access.writes {
+            ram.save(frame);
+        }
         if !(access.writes && ram.is_watched(frame)) {
             self.mmu.fill(ram, view, &walk, frame);
         }

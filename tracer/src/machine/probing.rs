@@ -7,21 +7,31 @@ use super::Machine;
 use super::dispatch::Flow;
 use crate::address::{PAGE_SIZE, VirtualAddress};
 use crate::cache::decode;
+use crate::counts::{CodeLabel, InstructionBytes};
 use crate::emulate::Trap;
 use crate::stop::Stop;
 use crate::translate::class::Decoded;
 
+/// The next instruction, as a [`Harvest`](crate::Harvest) would have it.
+#[derive(Debug, Clone, Copy)]
+pub struct Approached {
+    pub label: CodeLabel,
+    pub offset: u16,
+    pub bytes: InstructionBytes,
+}
+
 impl Machine {
-    /// After a [`Stop::Limit`], fetches the next instruction. Returns what comes before an attempt at it, if
-    /// anything does; attend to that, and run to the limit again.
-    pub fn approach(&mut self) -> Option<Stop> {
+    /// After a [`Stop::Limit`], fetches the next instruction. An error is what comes before an attempt at it:
+    /// attend to that, and run to the limit again.
+    pub fn approach(&mut self) -> Result<Approached, Stop> {
         if self.core.halted {
             let until = self.core.devices.next_deadline().filter(|_| self.core.registers.interrupts);
-            return Some(Stop::Idle { until });
+            return Err(Stop::Idle { until });
         }
         // No interrupt is due. One that the client unmasks now waits, as it does at a `Stop::Address`.
         self.core.at_interrupt_point = false;
-        self.fetch_for_client().err()
+        let (label, decoded) = self.fetch_for_client()?;
+        Ok(Approached { label, offset: decoded.offset(), bytes: decoded.bytes })
     }
 
     /// Makes one attempt at the instruction that was [approached](Self::approach). It has completed if the
@@ -33,7 +43,7 @@ impl Machine {
     /// Whether the instruction that was [approached](Self::approach) would complete with no exception on
     /// the way. This leaves no trace but the accessed and dirty bits of its operands.
     pub fn would_complete(&mut self) -> bool {
-        let (Ok(decoded), Some(state)) = (self.fetch_for_client(), self.save()) else { return false };
+        let (Ok((_, decoded)), Some(state)) = (self.fetch_for_client(), self.save()) else { return false };
         self.core.ram.begin_trial();
         let completes = self.core.check_instruction_breakpoints().is_ok()
             && loop {
@@ -52,12 +62,22 @@ impl Machine {
         completes
     }
 
-    fn fetch_for_client(&mut self) -> Flow<Decoded> {
+    fn fetch_for_client(&mut self) -> Flow<(CodeLabel, Decoded)> {
         self.keep_coherent()?;
         if !self.cache.has_room() {
             self.flush_code()?;
         }
-        Ok(self.fetch()?.1)
+        self.fetch()
+    }
+
+    /// From now on, [attempts](Self::attempt) note the memory that they read and write.
+    pub fn note_accesses(&mut self) {
+        self.core.accesses = Some(Vec::new());
+    }
+
+    /// Ends the noting, and returns each access's address and size.
+    pub fn take_accesses(&mut self) -> Vec<(VirtualAddress, u64)> {
+        self.core.accesses.take().unwrap_or_default()
     }
 
     /// How many bytes the instruction there has. `None` if they are not all mapped, or are no instruction.

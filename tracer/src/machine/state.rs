@@ -16,7 +16,7 @@ use crate::cpu::system::System;
 use crate::devices::Devices;
 
 /// All of a machine but its RAM. Its encoding is good for one build only.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct MachineState {
     registers: Registers,
     system: System,

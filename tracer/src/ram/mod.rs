@@ -4,12 +4,14 @@
 //! gets no write entry for such a page; all other writers come through here, and are logged.
 
 mod alias;
+mod journal;
 
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 
 use self::alias::SharedChunks;
+use self::journal::Journal;
 use crate::address::{PAGE_SIZE, PhysicalAddress};
 use crate::mapping::Mapping;
 
@@ -30,6 +32,8 @@ pub(crate) struct Frame(pub(crate) u32);
 pub(crate) enum Watch {
     Code = 1,
     PageTable = 2,
+    /// The journal has no copy of it yet.
+    Unsaved = 4,
 }
 
 pub struct Ram {
@@ -40,6 +44,8 @@ pub struct Ram {
     shared: Option<SharedChunks>,
     /// During a trial: what has been overwritten.
     overwritten: Option<Vec<(PhysicalAddress, Vec<u8>)>>,
+    /// From the first checkpoint on.
+    journal: Option<Journal>,
 }
 
 impl Ram {
@@ -54,6 +60,7 @@ impl Ram {
             watched_writes: Vec::new(),
             shared: None,
             overwritten: None,
+            journal: None,
         })
     }
 
@@ -87,6 +94,7 @@ impl Ram {
         }
         let page_size = PAGE_SIZE as usize;
         for frame in range.start / page_size..range.end.div_ceil(page_size) {
+            self.save(Frame(frame as u32));
             if self.watches[frame] != 0 && len != 0 {
                 let base = frame * page_size;
                 let within = range.start.max(base) - base..(range.end - base).min(page_size);
@@ -165,6 +173,7 @@ impl Ram {
 
     /// For writers that have dealt with the frame's watches themselves.
     pub(crate) fn frame_unlogged(&mut self, frame: Frame) -> &mut [u8] {
+        self.save(frame);
         &mut self.mapping.bytes_mut()[frame.0 as usize * PAGE_SIZE as usize..][..PAGE_SIZE as usize]
     }
 

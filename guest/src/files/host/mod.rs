@@ -6,6 +6,7 @@
 
 mod bounds;
 mod changes;
+mod record;
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, VecDeque};
@@ -20,18 +21,20 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
+use serde::{Deserialize, Serialize};
 
 use super::node::{Owner, Time};
 use super::{Errno, Result, ViewError};
 use bounds::Bounds;
 pub(super) use bounds::{KERNEL_DIRECTORIES, MAX_FOLLOWED_LINKS, real_path};
 pub(super) use changes::Edit;
+pub(crate) use record::{HostRecord, Recording};
 
 const MAX_OPEN_FILES: usize = 32;
 const MAX_HELD_FILES: usize = 128;
 
 /// What tells one content of one host file from another.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Stamp {
     device: u64,
     inode: u64,
@@ -67,7 +70,7 @@ impl HeldFile {
     }
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum FoundKind {
     File,
     Directory,
@@ -76,6 +79,7 @@ pub(super) enum FoundKind {
     KernelDirectory,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Found {
     pub(super) kind: FoundKind,
     pub(super) permissions: u32,
@@ -101,6 +105,7 @@ pub(super) struct Host {
     held_files: Arc<()>,
     is_kernel_device: RefCell<FxHashMap<u64, bool>>,
     changed_files: RefCell<BTreeSet<PathBuf>>,
+    recording: Recording,
 }
 
 pub(super) fn caller() -> Owner {
@@ -132,9 +137,16 @@ fn is_gone(error: Errno) -> bool {
 }
 
 impl Host {
-    pub(super) fn new(writable: &[PathBuf], hidden: &[PathBuf]) -> std::result::Result<Self, ViewError> {
+    pub(super) fn new(
+        writable: &[PathBuf],
+        hidden: &[PathBuf],
+        recording: Recording,
+    ) -> std::result::Result<Self, ViewError> {
+        let mut bounds = Bounds::new(writable, hidden)?;
+        recording.settle_hidden(&mut bounds.hidden);
         Ok(Self {
-            bounds: Arc::new(Bounds::new(writable, hidden)?),
+            recording,
+            bounds: Arc::new(bounds),
             last_directory: RefCell::default(),
             open_files: RefCell::default(),
             held_files: Arc::default(),
@@ -159,6 +171,10 @@ impl Host {
         self.changed_files.borrow().iter().cloned().collect()
     }
 
+    pub(super) fn record(&self) -> Option<HostRecord> {
+        self.recording.noted()
+    }
+
     pub(super) fn close_files(&self) {
         self.open_files.take();
     }
@@ -173,10 +189,10 @@ impl Host {
 
     /// What is at a path, unless it is nothing, a special file, or one of the host kernel's.
     pub(super) fn find(&self, path: &Path) -> Result<Option<Found>> {
-        match self.examine(path) {
+        self.recording.find(path, || match self.examine(path) {
             Err(error) if is_gone(error) => Ok(None),
             result => result,
-        }
+        })
     }
 
     fn examine(&self, path: &Path) -> Result<Option<Found>> {
@@ -208,6 +224,10 @@ impl Host {
     }
 
     pub(super) fn sorted_names(&self, path: &Path) -> Result<Vec<OsString>> {
+        self.recording.list(path, || self.list(path))
+    }
+
+    fn list(&self, path: &Path) -> Result<Vec<OsString>> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY;
         let directory = match self.directory(path).and_then(|found| open_at(&found, OsStr::new("."), flags)) {
             Err(error) if is_gone(error) => return Ok(Vec::new()),
@@ -245,6 +265,9 @@ impl Host {
         let index = open_files.iter().position(|open| open.key == key);
         let open = match index.and_then(|index| open_files.remove(index)) {
             Some(open) => open,
+            None if let Some(copy) = self.recording.copy_of(&file.path) => {
+                OpenFile { key, file: Arc::new(File::open(copy).map_err(errno)?) }
+            }
             None => {
                 self.verify(file)?;
                 let (parent, name) = split(&file.path);
@@ -253,6 +276,7 @@ impl Host {
                 if Stamp::of(&fs::fstat(&opened)?) != file.stamp {
                     return Err(self.changed(file));
                 }
+                self.recording.note_read(&file.path);
                 OpenFile { key, file: Arc::new(opened.into()) }
             }
         };
@@ -265,7 +289,7 @@ impl Host {
     pub(super) fn read(&self, file: &HostFile, offset: u64, buffer: &mut [u8]) -> Result<()> {
         let open = self.open(file, false)?;
         let read = open.read_exact_at(buffer, offset);
-        if Stamp::of(&fs::fstat(&open)?) != file.stamp {
+        if self.recording.copy_of(&file.path).is_none() && Stamp::of(&fs::fstat(&open)?) != file.stamp {
             return Err(self.changed(file));
         }
         read.map_err(errno)

@@ -18,6 +18,7 @@ use crate::session::watchdog::{LONGEST_WAIT, Watchdog};
 const ESCAPE_KEY: u8 = 0x1d;
 const ESCAPE_PRESSES: usize = 3;
 
+#[derive(Clone)]
 pub(super) struct Input {
     fd: BorrowedFd<'static>,
     /// Read from the host, and not yet taken by init.

@@ -13,7 +13,7 @@ use std::io::{self, Stderr, Stdin, Stdout};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use init::protocol::{Output, Route};
@@ -42,11 +42,10 @@ pub(super) struct Streams {
 }
 
 impl Streams {
-    pub(super) fn of_host(transcript: Option<Transcript>) -> Self {
+    pub(super) fn of_host() -> Self {
         let fds = standard_fds();
         // Output first, since a terminal that is the input may be open only for reading.
-        let terminal =
-            [fds[1], fds[2], fds[0]].into_iter().filter(|_| transcript.is_none()).find_map(Terminal::at);
+        let terminal = [fds[1], fds[2], fds[0]].into_iter().find_map(Terminal::at);
         let mut routes = fds.map(|fd| match &terminal {
             Some(terminal) if is_same_file(fd, terminal.fd) => Route::Terminal,
             _ => Route::Pipe,
@@ -54,15 +53,48 @@ impl Streams {
         if routes[2] == Route::Pipe && is_same_file(fds[1], fds[2]) {
             routes[2] = Route::SameAsOutput;
         }
-        let input_file = input_file(fds[0]).inspect(|_| routes[0] = Route::File).unwrap_or_default();
+        Self { terminal, ..Self::new(routes, input_file(fds[0])) }
+    }
+
+    /// They are the same whether the caller has a terminal, pipes or `/dev/null`, and so are the moments.
+    pub(super) fn transcribed(mut transcript: Transcript) -> Self {
+        let input_file = match &transcript.input_file {
+            Some((path, position)) => Some((path.into(), *position)),
+            None if transcript.is_closed => None,
+            None => input_file(standard_fds()[0]).filter(|(path, _)| path != Path::new("/dev/null")),
+        };
+        transcript.input_file =
+            input_file.clone().map(|(path, position): (PathBuf, _)| (path.into(), position));
+        Self { transcript: Some(transcript), ..Self::new([Route::Pipe; 3], input_file) }
+    }
+
+    fn new(mut routes: [Route; 3], input_file: Option<(PathBuf, u64)>) -> Self {
+        let input_file = input_file.inspect(|_| routes[0] = Route::File).unwrap_or_default();
+        let input = Input::new(standard_fds()[0]);
         Self {
             routes,
             input_file,
-            input: Input::new(fds[0]),
-            terminal,
+            input,
+            terminal: None,
             terminal_size: 0,
             within_line: false,
-            transcript,
+            transcript: None,
+        }
+    }
+
+    /// Of [transcribed](Self::transcribed) streams, which have no terminal.
+    pub(super) fn copy(&self) -> Self {
+        let (input_file, input, transcript) =
+            (self.input_file.clone(), self.input.clone(), self.transcript.clone());
+        Self { input_file, input, transcript, terminal: None, ..*self }
+    }
+
+    /// Adds how far [transcribed](Self::transcribed) streams have come.
+    pub(super) fn hash_progress(&self, hasher: &mut blake3::Hasher) {
+        if let Some(transcript) = &self.transcript {
+            let waiting = self.input.fetched().map_or(usize::MAX, <[u8]>::len);
+            hasher.update(&transcript.taken.to_le_bytes()).update(&waiting.to_le_bytes());
+            hasher.update(transcript.output_hashes().as_flattened());
         }
     }
 
@@ -118,7 +150,8 @@ impl Streams {
         if let Some(transcript) = &mut self.transcript {
             match transcript.input.get(transcript.taken) {
                 Some(piece) => self.input.supply(piece),
-                None => transcript.input.push(self.input.wait(watchdog)?.to_vec()),
+                None if transcript.is_closed => self.input.supply(&[]),
+                None => Arc::make_mut(&mut transcript.input).push(self.input.wait(watchdog)?.to_vec()),
             }
             transcript.taken += 1;
             return Ok(true);
@@ -142,7 +175,9 @@ impl Streams {
 
     /// Whoever reads the input file next goes on where the command stopped, as on the host.
     pub(super) fn leave_input_at(&self, position: u64) {
-        if self.routes[0] == Route::File && self.transcript.as_ref().is_none_or(|it| it.is_shown) {
+        if self.routes[0] == Route::File
+            && self.transcript.as_ref().is_none_or(|it| it.is_shown && !it.is_closed)
+        {
             let _ = rustix::fs::seek(standard_fds()[0], SeekFrom::Start(position));
         }
     }

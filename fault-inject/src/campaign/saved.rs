@@ -1,0 +1,242 @@
+//! What a campaign keeps in the database, so that it has the same fault-free run on another day or node.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use guest::session::{Inputs, Options};
+use serde::{Deserialize, Serialize};
+
+use super::short_hash;
+use crate::{Baseline, Error};
+
+const MAGIC: &str = "ringcov campaign ";
+const VERSION: &str = "1";
+
+/// The options that decide the fault-free run.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Request {
+    command: Vec<OsString>,
+    memory: u64,
+    cpu: Option<String>,
+    seed: u64,
+    append: String,
+    clock: Option<u64>,
+    as_user: bool,
+    guest_time: Option<Duration>,
+    instructions: Option<u64>,
+}
+
+impl Request {
+    pub fn of(options: &Options) -> Self {
+        Self {
+            command: options.command.clone(),
+            memory: options.machine.memory,
+            cpu: options.machine.model.map(|model| model.to_string()),
+            seed: options.machine.seed,
+            append: options.machine.append.clone(),
+            clock: options.clock,
+            as_user: options.as_user,
+            guest_time: options.limits.guest_time,
+            instructions: options.limits.instructions,
+        }
+    }
+
+    /// The options in which it differs from `other`. Any CPU will do for a request that names none.
+    pub fn differences(&self, other: &Self) -> Vec<&'static str> {
+        let all = [
+            ("command", self.command != other.command),
+            ("--memory", self.memory != other.memory),
+            ("--cpu", self.cpu.is_some() && self.cpu != other.cpu),
+            ("--seed", self.seed != other.seed),
+            ("--append", self.append != other.append),
+            ("--clock", self.clock != other.clock),
+            ("--user", self.as_user != other.as_user),
+            ("--guest-timeout", self.guest_time != other.guest_time),
+            ("--max-instructions", self.instructions != other.instructions),
+        ];
+        all.into_iter().filter_map(|(name, differs)| differs.then_some(name)).collect()
+    }
+}
+
+/// A fault-free run, by all that went into it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FaultFree {
+    /// A hash of that, and of what came out.
+    pub id: String,
+    pub request: Request,
+    kernel: OsString,
+    kernel_modules: Option<OsString>,
+    inputs: Arc<Inputs>,
+}
+
+impl FaultFree {
+    /// What `--kernel` and `--kernel-modules` would be.
+    pub fn kernel(&self) -> (&Path, Option<&Path>) {
+        (self.kernel.as_ref(), self.kernel_modules.as_ref().map(Path::new))
+    }
+
+    /// Makes them those of this run.
+    pub fn restore(&self, options: &mut Options) {
+        let Request { command, memory, cpu, seed, append, clock, as_user, guest_time, instructions } =
+            self.request.clone();
+        let machine = &mut options.machine;
+        (machine.memory, machine.seed, machine.append) = (memory, seed, append);
+        machine.model = cpu.and_then(|name| name.parse().ok());
+        (options.command, options.clock, options.as_user) = (command, clock, as_user);
+        (options.limits.guest_time, options.limits.instructions) = (guest_time, instructions);
+        options.inputs = Some(self.inputs.clone());
+    }
+
+    /// The files that it read, and that are no longer the same on the host.
+    pub fn changed_files(&self) -> Vec<PathBuf> {
+        self.inputs.changed_files()
+    }
+
+    /// `baseline` was run with [restored](Self::restore) options.
+    pub fn check(&self, baseline: &Baseline) -> Result<(), Error> {
+        if identify(&self.request, baseline) == self.id {
+            return Ok(());
+        }
+        Err(Error::Campaign(format!(
+            "the run without faults is not the one that the campaign began with ({}), so their results cannot be put \
+             together; use the same kernel, version of ringcov and make of CPU, or begin anew with --restart",
+            self.id
+        )))
+    }
+}
+
+fn identify(request: &Request, baseline: &Baseline) -> String {
+    let Baseline { run, behaviour, inputs, setting, .. } = baseline;
+    let image = setting.kernel.image();
+    let before = (request, image.banner(), image.build_id(), inputs.digest());
+    let ending = (run.instructions, run.command_instructions, run.ending.exit_status(), behaviour.guest_time);
+    let all = (before, ending, behaviour.written, behaviour.transcript.output_hashes());
+    short_hash(blake3::Hasher::new().update(&postcard::to_stdvec(&all).expect("it is plain data")))
+}
+
+/// The folder `campaigns` of a database.
+pub struct Store {
+    folder: PathBuf,
+}
+
+/// How far the shards of one command line have come.
+#[derive(Serialize, Deserialize)]
+pub struct Ledger {
+    pub fault_free: String,
+    /// As `--shard` takes them.
+    pub finished: Vec<String>,
+}
+
+impl Store {
+    pub fn in_database(folder: &Path) -> Self {
+        Self { folder: folder.join("campaigns") }
+    }
+
+    /// For the ledger, results or Slurm folder with that key.
+    pub fn path(&self, key: &str, extension: &str) -> PathBuf {
+        self.folder.join(format!("{key}.{extension}"))
+    }
+
+    fn copies(&self) -> PathBuf {
+        self.folder.join("files")
+    }
+
+    /// Makes the folder, and keeps other processes from beginning a campaign until the file is dropped.
+    pub fn lock(&self) -> Result<File, Error> {
+        // It holds the environment, and copies of files that others may not read.
+        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(self.copies());
+        let file = made
+            .and_then(|()| File::create(self.folder.join("lock")))
+            .map_err(Error::file("write in", &self.folder))?;
+        let _ = file.lock();
+        Ok(file)
+    }
+
+    /// Copies the files that the run read, and has it read the copies from now on.
+    pub fn save(&self, baseline: &mut Baseline, kernel_modules: Option<&Path>) -> Result<FaultFree, Error> {
+        baseline.inputs.keep_files(&self.copies())?;
+        let options = baseline.setting.options;
+        let model = options.machine.model.unwrap_or_else(tracer::CpuModel::best_for_host);
+        let request = Request { cpu: Some(model.to_string()), ..Request::of(options) };
+        let saved = FaultFree {
+            id: identify(&request, baseline),
+            request,
+            kernel: baseline.setting.kernel.path().into(),
+            kernel_modules: kernel_modules
+                .and_then(|path| std::path::absolute(path).ok())
+                .map(OsString::from),
+            inputs: baseline.inputs.clone().into(),
+        };
+        // One with the same id differs at most in the times of files. Rows of its own may exist, so it stays.
+        if let Ok(earlier) = self.load(&saved.id) {
+            baseline.inputs = Inputs::clone(&earlier.inputs);
+            return Ok(FaultFree { inputs: earlier.inputs, ..saved });
+        }
+        self.replace(&self.path(&saved.id, "setting"), &encode(&saved))?;
+        Ok(saved)
+    }
+
+    pub fn has(&self, id: &str) -> bool {
+        id.bytes().all(|byte| byte.is_ascii_hexdigit()) && self.path(id, "setting").exists()
+    }
+
+    pub fn load(&self, id: &str) -> Result<FaultFree, Error> {
+        if !self.has(id) {
+            return Err(Error::Campaign(format!(
+                "{} does not have the fault-free run {id:?} of these results; give the --db that the campaign had",
+                self.folder.display()
+            )));
+        }
+        let path = self.path(id, "setting");
+        let bytes = fs::read(&path).map_err(Error::file("read", &path))?;
+        let mut saved =
+            decode(&bytes).map_err(|problem| Error::Campaign(format!("{} {problem}", path.display())))?;
+        let found = Arc::make_mut(&mut saved.inputs).find_files(&self.copies());
+        found.map_err(|error| Error::Campaign(format!("{error}; begin anew with --restart")))?;
+        Ok(saved)
+    }
+
+    /// A ledger only spares work, so one that cannot be read is none.
+    pub fn ledger(&self, key: &str) -> Option<Ledger> {
+        serde_json::from_slice(&fs::read(self.path(key, "ledger")).ok()?).ok()
+    }
+
+    pub fn put_ledger(&self, key: &str, ledger: &Ledger) -> Result<(), Error> {
+        self.replace(&self.path(key, "ledger"), &serde_json::to_vec(ledger).expect("it is plain data"))
+    }
+
+    fn replace(&self, path: &Path, bytes: &[u8]) -> Result<(), Error> {
+        let write = || -> io::Result<()> {
+            let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
+            draft.write_all(bytes)?;
+            draft.persist(path).map(drop).map_err(|failure| failure.error)
+        };
+        write().map_err(Error::file("write", path))
+    }
+}
+
+/// A line with the version, the BLAKE3 hash of the rest, and the rest in postcard's encoding.
+fn encode(saved: &FaultFree) -> Vec<u8> {
+    let body = postcard::to_stdvec(saved).expect("it is plain data");
+    [format!("{MAGIC}{VERSION}\n").as_bytes(), blake3::hash(&body).as_bytes(), &body].concat()
+}
+
+fn decode(bytes: &[u8]) -> Result<FaultFree, String> {
+    let damaged = || "is damaged; begin anew with --restart".to_owned();
+    let mut parts =
+        bytes.strip_prefix(MAGIC.as_bytes()).ok_or_else(damaged)?.splitn(2, |&byte| byte == b'\n');
+    let (version, rest) = parts.next().zip(parts.next()).ok_or_else(damaged)?;
+    if version != VERSION.as_bytes() {
+        return Err(format!(
+            "has version {:?} of its format; use a newer ringcov",
+            String::from_utf8_lossy(version)
+        ));
+    }
+    let (hash, body) = rest.split_first_chunk().ok_or_else(damaged)?;
+    postcard::from_bytes(body).ok().filter(|_| blake3::hash(body) == *hash).ok_or_else(damaged)
+}
