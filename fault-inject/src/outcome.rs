@@ -66,7 +66,9 @@ impl Outcome {
             Ending::Panic if !ends_alike => Self::KernelPanic,
             _ if behaviour.had_oops && !expected.had_oops => Self::KernelOops,
             Ending::Limit(_)
-            | Ending::Failed(SessionError::BootHangs { .. } | SessionError::ShutDown("halted")) => Self::Hung,
+            | Ending::Failed(
+                SessionError::BootHangs { .. } | SessionError::Livelock(_) | SessionError::ShutDown("halted"),
+            ) => Self::Hung,
             Ending::Failed(SessionError::TripleFault(_) | SessionError::ShutDown(_)) => Self::KernelPanic,
             Ending::Killed(_) if !ends_alike => Self::Crashed,
             _ if !ends_alike => Self::Failed,
@@ -87,6 +89,7 @@ fn is_guests_doing(error: &SessionError) -> bool {
         error,
         BootHangs { .. }
             | TripleFault(_)
+            | Livelock(_)
             | ShutDown(_)
             | TooLittleMemory { .. }
             | Module { .. }

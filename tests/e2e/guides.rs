@@ -58,3 +58,27 @@ fn a_ci_job_with_a_threshold() {
     shell(&project, "rm lcov.info; sh coverage.sh 90").exited(1);
     assert!(project.read("lcov.info").contains("\nDA:6,0\n"));
 }
+
+#[test]
+fn three_fault_campaigns() {
+    let (project, output) = follow("campaigns.md");
+    let summary = |name| serde_json::from_str::<serde_json::Value>(&project.read(name)).unwrap();
+    let [plain, hardened] = ["sum1.json", "sum3.json"].map(summary);
+    let number = |summary: &serde_json::Value, field| summary["failures"][field].as_f64().unwrap();
+    assert!(
+        (0.4..0.6).contains(&number(&plain, "share")) && number(&hardened, "share") < 0.01,
+        "{plain} {hardened}"
+    );
+    assert!(number(&hardened, "faults_high") < number(&plain, "faults_low"));
+
+    let text = output.text();
+    assert!(
+        text.contains(" flips fail at ") && text.contains("exit status 1") && text.contains("fs/pipe.c"),
+        "{text}"
+    );
+    let sweep = project.read("sweep.jsonl");
+    assert!(
+        sweep.lines().count() >= 4 && sweep.lines().all(|row| row.contains(r#""outcome":"failed""#)),
+        "{sweep}"
+    );
+}

@@ -48,6 +48,10 @@ pub enum Stop {
     TripleFault {
         ip: VirtualAddress,
     },
+    /// The first instruction of an exception's handler faults, and a real CPU would go round for ever.
+    Livelock {
+        ip: VirtualAddress,
+    },
     /// The guest did something that a real machine does and this one cannot. It cannot go on.
     Unsupported(Unsupported),
 }

@@ -30,7 +30,8 @@ impl FaultList {
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, Error> {
         let mut list = Self { name: name.to_owned(), entries: Vec::new() };
         let text = decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
-        let is_json = text.lines().any(|line| line.trim_start().starts_with(['{', '[']));
+        let is_json =
+            text.trim().is_empty() || text.lines().any(|line| line.trim_start().starts_with(['{', '[']));
         if is_json { list.read_json(&text) } else { list.read_csv(&text) }?;
         if list.entries.is_empty() {
             refuse!("{name} has no faults: {EXAMPLE}");

@@ -240,3 +240,32 @@ fn decode(bytes: &[u8]) -> Result<FaultFree, String> {
     let (hash, body) = rest.split_first_chunk().ok_or_else(damaged)?;
     postcard::from_bytes(body).ok().filter(|_| blake3::hash(body) == *hash).ok_or_else(damaged)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn version_1() -> Vec<u8> {
+        let digits = include_str!("setting-1.hex").replace('\n', "");
+        (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()).collect()
+    }
+
+    #[test]
+    fn version_1_opens_whole() {
+        let saved = decode(&version_1()).unwrap();
+        assert_eq!((&*saved.id, saved.kernel().0), ("0123456789abcdef", Path::new("/boot/vmlinuz")));
+        assert_eq!((&*saved.request.append, saved.request.instructions), ("pti=on", Some(9000)));
+        assert_eq!((saved.inputs.clock(), saved.changed_files()), (2_208_988_800, vec!["/w/sum".into()]));
+        assert_eq!(encode(&saved), version_1());
+    }
+
+    #[test]
+    fn damage_and_later_versions_are_refused() {
+        for position in 0..version_1().len() {
+            let mut bytes = version_1();
+            bytes[position] ^= 3;
+            let expected = if position == MAGIC.len() { "has version \"2\"" } else { "" };
+            assert!(decode(&bytes).unwrap_err().contains(expected));
+        }
+    }
+}

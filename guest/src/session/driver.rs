@@ -229,7 +229,9 @@ impl<'a> Driver<'a> {
                 // A reader may wait while other tasks keep the CPU busy.
                 Stop::Interrupt { .. } if self.has_reader() => self.offer_input(Duration::ZERO).map(drop)?,
                 Stop::Device(DeviceEvent::VirtioNotify(queue)) => {
-                    self.files.serve(queue, &mut self.guest.machine)?
+                    // A device whose protocol is broken waits for a reset, and the guest mostly for ever.
+                    let served = self.files.serve(queue, &mut self.guest.machine);
+                    served.or_else(|error| if self.is_judged() { Ok(()) } else { Err(error) })?
                 }
                 Stop::Device(DeviceEvent::ConsoleFull) => self.drain_console()?,
                 Stop::Device(DeviceEvent::PowerOff) => {
@@ -237,6 +239,7 @@ impl<'a> Driver<'a> {
                 }
                 Stop::Device(DeviceEvent::Reset) => return Err(SessionError::ShutDown("rebooted").into()),
                 Stop::TripleFault { ip } => return Err(SessionError::TripleFault(ip).into()),
+                Stop::Livelock { ip } => return Err(SessionError::Livelock(ip).into()),
                 Stop::Unsupported(what) => return Err(what.into()),
                 _ => {}
             }
@@ -280,6 +283,11 @@ impl<'a> Driver<'a> {
     fn is_init(&mut self) -> bool {
         let cr3 = page_table(&self.guest.machine);
         self.guest.machine.ring() == Ring::User && *self.init_cr3.get_or_insert(cr3) == cr3
+    }
+
+    /// Whether it is to go on to whatever end a real machine would come to, and a limit makes sure of one.
+    fn is_judged(&self) -> bool {
+        self.streams.transcript.is_some() && self.deadlines.instructions.min(self.deadlines.time) != u64::MAX
     }
 
     pub(super) fn limit_reached(&self) -> Ending {

@@ -39,6 +39,8 @@ pub enum SessionError {
     BootHangs { seconds: u64 },
     #[error("the guest's CPU shut down after a triple fault at {0}")]
     TripleFault(VirtualAddress),
+    #[error("the guest's CPU is stuck: the handler of an exception faults again and again at {0}")]
+    Livelock(VirtualAddress),
     /// How, such as "powered off".
     #[error("the guest {0} before the command ended")]
     ShutDown(&'static str),
@@ -62,7 +64,11 @@ impl SessionError {
     pub(super) fn concerns_kernel(&self) -> bool {
         matches!(
             self,
-            Self::BootHangs { .. } | Self::TripleFault(_) | Self::Module { .. } | Self::Init { .. }
+            Self::BootHangs { .. }
+                | Self::TripleFault(_)
+                | Self::Livelock(_)
+                | Self::Module { .. }
+                | Self::Init { .. }
         )
     }
 }

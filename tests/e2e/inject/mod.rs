@@ -39,7 +39,7 @@ fn inject(project: &Project, line: &str, outcome: &str) -> (Output, Vec<Value>) 
 }
 
 /// From `nm`.
-fn address_of(project: &Project, program: &str, symbol: &str) -> u64 {
+pub(crate) fn address_of(project: &Project, program: &str, symbol: &str) -> u64 {
     let table = project.host(&["nm", program]);
     let line = table.lines().find(|line| line.ends_with(&format!(" {symbol}"))).unwrap();
     u64::from_str_radix(&line[..16], 16).unwrap()

@@ -35,7 +35,8 @@ fn the_kernel_oopses_panics_or_leaves_what_the_machine_has() {
     let project = subject();
     inject(&project, "--at __x64_sys_getppid --set rip=8 -- ./subject parent", "kernel-oops");
     inject(&project, "--at __x64_sys_getppid --set rsp=8 -- ./subject parent", "kernel-panic");
-    inject(&project, "--at __x64_sys_getppid --flip cr3:35 -- ./subject parent", "engine-error");
+    inject(&project, "--at __x64_sys_getppid --flip cr3:35 -- ./subject parent", "kernel-panic");
+    inject(&project, "--at __x64_sys_getppid --set cr3=0xfee00000 -- ./subject parent", "engine-error");
 }
 
 #[test]

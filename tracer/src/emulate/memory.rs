@@ -45,7 +45,7 @@ impl Core {
         Walk::new(&self.ram, self.system.cr3, Protection::of(&self.system), address, intent, ring).map_err(
             |error| match error {
                 WalkError::Fault(code) => Exception::Page { address: address.0, code }.into(),
-                WalkError::TableOutsideRam => self.unsupported("a page table outside RAM"),
+                WalkError::TableAmongDevices => self.unsupported("a page table at the addresses of devices"),
             },
         )
     }

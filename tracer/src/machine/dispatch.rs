@@ -5,6 +5,7 @@
 
 use super::{Budget, Machine};
 use crate::address::PAGE_SIZE;
+use crate::cpu::Gpr;
 use crate::emulate::Trap;
 use crate::runtime::MAX_SLICE;
 use crate::stop::{Stop, Unsupported};
@@ -14,8 +15,21 @@ use crate::translate::MAX_UNIT;
 const MAX_OVERRUN: u64 = PAGE_SIZE + MAX_UNIT as u64;
 /// A guest that makes no progress still pauses.
 const SETBACKS_PER_PAUSE: u32 = 1 << 10;
-/// The frames of this many nested exceptions would overflow any kernel's stack.
-const MAX_EXCEPTION_CHAIN: u32 = 1 << 14;
+/// The frames of this many nested exceptions fill gigabytes.
+const MAX_EXCEPTION_CHAIN: u32 = 1 << 26;
+/// After this many rounds through the same exceptions, their frames have long stopped changing memory.
+const ROUNDS_OF_LIVELOCK: u32 = 64;
+
+/// Exceptions with no completed instruction between them. Brent's method finds a cycle in them.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ExceptionChain {
+    /// The instruction count.
+    at: u64,
+    length: u32,
+    /// The instruction and stack pointers at one of them, and how often they have come again.
+    landmark: (u64, u64),
+    returns: u32,
+}
 
 /// `Err` returns to the client.
 pub(super) type Flow<T = ()> = Result<T, Stop>;
@@ -85,14 +99,22 @@ impl Machine {
 
     /// Time is the instruction count, so no limit or timer would end a handler that only ever faults.
     fn check_progress(&mut self) -> Flow {
-        let (at, exceptions) = self.exception_chain;
-        let exceptions = if at == self.core.instructions { exceptions + 1 } else { 1 };
-        self.exception_chain = (self.core.instructions, exceptions);
-        if exceptions <= MAX_EXCEPTION_CHAIN {
-            return Ok(());
+        let (ip, now, chain) = (self.ip(), self.core.instructions, &mut self.exception_chain);
+        let place = (ip.0, self.core.registers[Gpr::Rsp]);
+        chain.length = if std::mem::replace(&mut chain.at, now) == now { chain.length + 1 } else { 1 };
+        if chain.length.is_power_of_two() {
+            (chain.landmark, chain.returns) = (place, 0);
+        } else if place == chain.landmark {
+            chain.returns += 1;
         }
-        let what = "an exception handler whose first instruction faults for ever";
-        Err(Stop::Unsupported(Unsupported::Feature { ip: self.ip(), what }))
+        if chain.returns >= ROUNDS_OF_LIVELOCK {
+            Err(Stop::Livelock { ip })
+        } else if chain.length > MAX_EXCEPTION_CHAIN {
+            let what = "an exception handler whose first instruction faults, on a stack without end";
+            Err(Stop::Unsupported(Unsupported::Feature { ip, what }))
+        } else {
+            Ok(())
+        }
     }
 
     fn take_interrupt(&mut self) -> Flow {

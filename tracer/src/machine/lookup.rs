@@ -5,11 +5,12 @@ use super::dispatch::Flow;
 use crate::address::{PAGE_SIZE, VirtualAddress};
 use crate::cache::{CodeMapping, PageId};
 use crate::counts::CodeLabel;
+use crate::cpu::exception::Exception;
 use crate::emulate::Attempt;
 use crate::emulate::memory::Reference;
 use crate::mmu::ViewId;
 use crate::mmu::walk::{Intent, Walk};
-use crate::ram::{Frame, Watch};
+use crate::ram::{Frame, Watch, is_device_area};
 use crate::stop::Stop;
 use crate::translate::class::Mode;
 use crate::translate::sites::UnitId;
@@ -26,10 +27,18 @@ impl Machine {
     pub(super) fn fetch_from(&mut self, address: VirtualAddress) -> Attempt<(Walk, Frame)> {
         let reference = Reference { address, ring: self.core.system.ring, via_stack: false };
         let mut walk = self.core.walk(reference, Intent::Fetch)?;
-        let frame =
-            self.core.ram.frame_at(walk.physical).ok_or_else(|| self.core.unsupported("code outside RAM"))?;
         walk.mark(&mut self.core.ram, Intent::Fetch);
-        Ok((walk, frame))
+        match self.core.ram.frame_at(walk.physical) {
+            Some(frame) => Ok((walk, frame)),
+            // The bytes `ff ff` are no instruction.
+            None if !is_device_area(walk.physical)
+                && address == self.ip()
+                && address.page_offset() + 2 <= PAGE_SIZE =>
+            {
+                Err(Exception::InvalidOpcode.into())
+            }
+            None => Err(self.core.unsupported("code at the addresses of devices, or partly in RAM")),
+        }
     }
 
     pub(super) fn watch_code(&mut self, frame: Frame) {

@@ -15,6 +15,7 @@ use std::fmt::Write;
 
 use self::coherence::RandomFlushes;
 pub use self::config::{Budget, LongModeEntry, MachineConfig, SetupError};
+use self::dispatch::ExceptionChain;
 use self::miss::MissState;
 pub use self::probing::Approached;
 pub use self::rewind::Checkpoint;
@@ -58,8 +59,7 @@ pub struct Machine {
     reported_stop: Option<(u64, u64)>,
     /// Exceptions and unfinished instructions since the last pause. They use none of the budget.
     setbacks: u32,
-    /// The instruction count at the last exception, and how many there were at that count.
-    exception_chain: (u64, u32),
+    exception_chain: ExceptionChain,
     random_flushes: Option<RandomFlushes>,
     has_named_sections: bool,
 }
@@ -97,7 +97,7 @@ impl Machine {
             new_code: None,
             reported_stop: None,
             setbacks: 0,
-            exception_chain: (0, 0),
+            exception_chain: ExceptionChain::default(),
             random_flushes: config.flush_seed.map(RandomFlushes::new),
             has_named_sections: false,
         })

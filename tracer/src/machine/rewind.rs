@@ -4,6 +4,7 @@
 //! Stops, labels and counts are not taken back.
 
 use super::Machine;
+use super::dispatch::ExceptionChain;
 use super::state::MachineState;
 use crate::ram::Watch;
 
@@ -11,7 +12,7 @@ use crate::ram::Watch;
 pub struct Checkpoint {
     state: MachineState,
     reported_stop: Option<(u64, u64)>,
-    exception_chain: (u64, u32),
+    exception_chain: ExceptionChain,
 }
 
 impl Machine {

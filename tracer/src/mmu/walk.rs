@@ -3,7 +3,7 @@
 use crate::address::{PAGE_SIZE, PhysicalAddress, VirtualAddress};
 use crate::cpu::Ring;
 use crate::cpu::system::{System, cr0, cr4, efer};
-use crate::ram::{Frame, Ram, Watch};
+use crate::ram::{Frame, Ram, Watch, is_device_area};
 
 pub(super) const PRESENT: u64 = 1 << 0;
 const WRITABLE: u64 = 1 << 1;
@@ -86,7 +86,7 @@ impl Protection {
 pub(crate) enum WalkError {
     /// With the error code.
     Fault(u16),
-    TableOutsideRam,
+    TableAmongDevices,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -116,8 +116,13 @@ impl Walk {
         let mut tables = [Frame(0); LEVELS];
         let (mut entry, mut in_all, mut in_any, mut depth) = (cr3, u64::MAX, 0, 0);
         let offset_bits = loop {
-            let table = ram.frame_at(PhysicalAddress(entry & ADDRESS_BITS));
-            tables[depth] = table.ok_or(WalkError::TableOutsideRam)?;
+            let table = PhysicalAddress(entry & ADDRESS_BITS);
+            tables[depth] = match ram.frame_at(table) {
+                Some(frame) => frame,
+                None if is_device_area(table) => return Err(WalkError::TableAmongDevices),
+                // An entry of all ones.
+                None => return fault(FAULT_PRESENT | FAULT_RESERVED),
+            };
             entry = read_entry(ram, tables[depth], entry_index(address, depth));
             if entry & PRESENT == 0 {
                 return fault(0);

@@ -23,6 +23,11 @@ const HIGH_RAM_START: u64 = 4 << 30;
 #[error("physical address {0} is not in the guest's RAM")]
 pub struct OutsideRam(pub PhysicalAddress);
 
+/// Whether an address that is not RAM may be a device's. At any other, a read gives all ones.
+pub(crate) fn is_device_area(address: PhysicalAddress) -> bool {
+    (LOW_RAM_LIMIT..HIGH_RAM_START).contains(&address.0)
+}
+
 /// A page of RAM, numbered without the gap below 4 GiB.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Frame(pub(crate) u32);

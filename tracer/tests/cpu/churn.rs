@@ -212,7 +212,23 @@ impl<'a> Storm<'a> {
         self.run(ring, 0);
     }
 
-    fn blow(mut self) -> Vec<String> {
+    /// Goes another way for a while, and then back. Only counts remain of that.
+    fn make_detour(&mut self, ring: Ring, region: u64, way: &mut Rng) {
+        let checkpoint = self.guest.machine.checkpoint().unwrap();
+        let (digest, events) = (self.guest.machine.ram().digest(), self.history.len());
+        let outside = (std::mem::replace(&mut self.rng, way.fork()), self.guest.root, self.guest.next_table);
+        for _ in 0..way.u8(..4) {
+            self.change_something(ring, region);
+            self.call_function(ring, region);
+        }
+        self.guest.machine.rewind(&checkpoint);
+        (self.rng, self.guest.root, self.guest.next_table) = outside;
+        self.history.truncate(events);
+        assert_eq!(self.guest.machine.ram().digest(), digest);
+    }
+
+    /// Detours are drawn from `detours`, and leave the counts out of the history.
+    fn blow(mut self, mut detours: Option<Rng>) -> Vec<String> {
         let mut ring = pick(&mut self.rng, &[Ring::Kernel, Ring::User]);
         let user_region = pick(&mut self.rng, &USER_REGIONS);
         for _ in 0..150 {
@@ -222,13 +238,16 @@ impl<'a> Storm<'a> {
             // Ring 3 in the upper half ends its use of the host's MMU, so that is rare.
             let is_home = !one_in(&mut self.rng, if ring == Ring::Kernel { 10 } else { 80 });
             let region = if (ring == Ring::Kernel) == is_home { KERNEL_REGION } else { user_region };
+            if let Some(way) = &mut detours {
+                self.make_detour(ring, region, way);
+            }
             self.change_something(ring, region);
             self.call_function(ring, region);
             let page_tables =
                 self.guest.machine.ram().slice(PhysicalAddress(PAGE_TABLES), 32 * PAGE as usize);
             self.history.push(format!("page tables {:x}", FxBuildHasher.hash_one(page_tables.unwrap())));
         }
-        for table in self.tables {
+        for table in self.tables.into_iter().filter(|_| detours.is_none()) {
             self.history.push(format!("{:x?}", rows(&self.guest.machine.harvest(table))));
         }
         self.history
@@ -240,12 +259,38 @@ fn no_change_shows_a_cache() {
     for seed in seeds(20) {
         let histories = WAYS.map(|way| {
             let mut guest = Guest::with(way, tracer::CpuModel::V3, seed);
-            Storm::new(&mut guest, Rng::with_seed(seed)).blow()
+            Storm::new(&mut guest, Rng::with_seed(seed)).blow(None)
         });
         for (way, history) in WAYS.iter().zip(&histories) {
             for (number, (got, expected)) in history.iter().zip(&histories[0]).enumerate() {
                 assert_eq!(got, expected, "seed {seed}, {way:?}, event {number}");
             }
         }
+    }
+}
+
+#[test]
+fn no_detour_shows_after_a_rewind() {
+    for seed in seeds(8) {
+        let run = |way, detours| {
+            let mut guest = Guest::with(way, tracer::CpuModel::V3, seed);
+            let history = Storm::new(&mut guest, Rng::with_seed(seed)).blow(detours);
+            let ram = guest.machine.ram();
+            (
+                history,
+                FxBuildHasher.hash_one(ram.slice(PhysicalAddress(0), MEMORY as usize).unwrap()),
+                ram.digest(),
+            )
+        };
+        let (expected, ram, _) = run(WAYS[0], None);
+        let digests = WAYS.map(|way| {
+            let (history, own_ram, digest) = run(way, Some(Rng::with_seed(seed << 8 | way as u64)));
+            for (number, (got, expected)) in history.iter().zip(&expected).enumerate() {
+                assert_eq!(got, expected, "seed {seed}, {way:?}, event {number}");
+            }
+            assert_eq!(own_ram, ram, "seed {seed}, {way:?}");
+            digest
+        });
+        assert!(digests[0] != 0 && digests == [digests[0]; 5], "{digests:x?}");
     }
 }

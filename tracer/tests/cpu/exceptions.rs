@@ -95,8 +95,7 @@ fn a_handler_that_faults_for_ever_does_not_hang_the_machine() {
         each_way(|guest| {
             guest.load(Kernel, &code!(; mov eax, [0]));
             guest.set_handler(PF, handler, INTERRUPT_GATE, 1);
-            let stop = guest.run_to_stop();
-            assert!(matches!(stop, Stop::TripleFault { .. } | Stop::Unsupported(_)), "{stop:?}");
+            assert_eq!(guest.run_to_stop(), Stop::Livelock { ip: tracer::VirtualAddress(handler) });
         });
     }
 }

@@ -82,7 +82,10 @@ fn history(way: Way, seed: u64, ring: Ring, code: &[u8]) -> Vec<String> {
         let machine = &guest.machine;
         let state = (machine.instructions(), machine.ip(), machine.rflags(), guest.gprs());
         history.push(format!("from {entry:x}: {stop:?} {state:x?}"));
-        if matches!(stop, Stop::TripleFault { .. } | Stop::Unsupported(_) | Stop::Idle { .. }) {
+        if matches!(
+            stop,
+            Stop::TripleFault { .. } | Stop::Livelock { .. } | Stop::Unsupported(_) | Stop::Idle { .. }
+        ) {
             break;
         }
     }

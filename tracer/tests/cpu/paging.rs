@@ -41,6 +41,21 @@ fn install_accesses(guest: &mut Guest) {
 }
 
 #[test]
+fn where_there_is_neither_ram_nor_a_device_tables_and_code_are_all_ones() {
+    const NOWHERE: u64 = 0x80_0000_0000;
+    each_way(|guest| {
+        install_accesses(guest);
+        guest.map(LOW, NOWHERE | ALL);
+        guest.set(Rbx, LOW);
+        guest.enter(User, USER_CODE + 0x200);
+        assert_eq!(cause(guest.run()), Some((vector::UD, 0)));
+        guest.map_at_level(LOW, 2, NOWHERE | ALL);
+        // Present, with a reserved bit.
+        assert_eq!(access(guest, Kernel, Access::Read, LOW), Some(0b1001));
+    });
+}
+
+#[test]
 fn rights_are_those_that_all_levels_give() {
     each_way(|guest| {
         guest.write(KERNEL + FRAMES, &END);

@@ -30,6 +30,7 @@ pub(super) fn written_by(bytes: &[u8]) -> Vec<(String, Range<u64>)> {
             registers.push(used.register());
         }
     }
+    registers.sort_unstable();
     registers.dedup();
     let describe = |register: Register| {
         let first = if (Register::AH..=Register::BH).contains(&register) { 8 } else { 0 };

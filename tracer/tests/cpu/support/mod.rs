@@ -94,7 +94,7 @@ pub(crate) struct Guest {
     pub(crate) way: Way,
     /// The page tables that [`Guest::map`] edits.
     pub(crate) root: u64,
-    next_table: u64,
+    pub(crate) next_table: u64,
 }
 
 impl Guest {
