@@ -17,8 +17,8 @@ use toml::{Table, Value};
 
 const DEFAULT_FILE: &str = "ringcov.toml";
 /// A file that came with a checkout must not let the guest write to the host, run a command there or drop results.
-const COMMAND_LINE_ONLY: [&str; 8] =
-    ["write", "classify", "slurm", "sbatch", "restart", "config", "no-config", "help"];
+const COMMAND_LINE_ONLY: [&str; 9] =
+    ["write", "classify", "slurm", "sbatch", "restart", "gdb", "config", "no-config", "help"];
 
 #[derive(clap::Args)]
 #[group(id = "configuration")]

@@ -12,6 +12,7 @@ mod options;
 mod profile;
 mod progress;
 mod ps;
+mod replay;
 mod report;
 mod resources;
 mod run;
@@ -55,6 +56,8 @@ enum Command {
     #[command(after_help = inject::EXAMPLES)]
     Inject(Box<inject::Args>),
     Campaign(Box<campaign::Args>),
+    Replay(Box<replay::Args>),
+    Debug(Box<replay::debug::Args>),
     Kernel(kernel::Args),
     Completions(manual::Completions),
     Man(manual::Pages),
@@ -69,7 +72,8 @@ fn main() -> ExitCode {
     if mark::is_done_at_once() {
         return ExitCode::SUCCESS;
     }
-    let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run" || word == "inject");
+    let is_run =
+        std::env::args_os().nth(1).is_some_and(|word| word == "run" || word == "inject" || word == "replay");
     let failed = ExitCode::from(if is_run { RUN_FAILED } else { FAILED });
     let mut words = std::env::args_os().collect();
     let cli = Cli::command();
@@ -98,6 +102,8 @@ fn main() -> ExitCode {
         Command::Db(args) => db::main(args),
         Command::Inject(args) => inject::main(*args),
         Command::Campaign(args) => campaign::main(*args, &words),
+        Command::Replay(args) => replay::main(*args),
+        Command::Debug(args) => replay::debug::main(*args),
         Command::Kernel(args) => kernel::main(args),
         Command::Completions(args) => manual::completions(args),
         Command::Man(args) => manual::man(args),

@@ -7,7 +7,7 @@
 //! the run. A power cut may so damage the newest files, but checksums and hashes then show it.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -17,7 +17,7 @@ use tempfile::NamedTempFile;
 use crate::error::Error;
 use crate::frames::{FrameKind, FrameReader};
 use crate::index::{CodeRange, Index};
-use crate::model::{ContentHash, RunInfo, RunNumber};
+use crate::model::{RunInfo, RunNumber};
 use crate::run::{Record, Run, read_json};
 use crate::writer::RunWriter;
 
@@ -116,23 +116,6 @@ impl Database {
         let _ = Index::with(&self.folder, |index| index.narrow(run, records, ranges));
     }
 
-    /// Keeps a copy of an executed file, once however many runs executed it.
-    pub fn keep(&self, content: &[u8]) -> Result<ContentHash, Error> {
-        let hash = ContentHash::of(content);
-        let path = self.kept_path(hash);
-        if !has_content(&path, content) {
-            let mut draft = self.new_draft()?;
-            (draft.write_all(content).and_then(|()| draft.persist(&path).map_err(|failure| failure.error)))
-                .map_err(Error::io("write", &path))?;
-        }
-        Ok(hash)
-    }
-
-    /// Where the copy that [`keep`](Self::keep) made is. Whoever reads it checks the hash.
-    pub fn kept_path(&self, hash: ContentHash) -> PathBuf {
-        self.folder.join(FILES).join(hash.to_string())
-    }
-
     /// Gives a complete run file the next free number.
     pub(crate) fn publish(&self, mut draft: NamedTempFile) -> Result<RunNumber, Error> {
         let mut number = self.run_numbers()?.last().copied().unwrap_or(RunNumber(0));
@@ -160,7 +143,7 @@ impl Database {
     }
 
     /// A file that is deleted unless it is given a name, locked for as long as its writer lives.
-    pub(crate) fn new_draft(&self) -> Result<NamedTempFile, Error> {
+    pub fn new_draft(&self) -> Result<NamedTempFile, Error> {
         let folder = self.folder.join(DRAFTS);
         let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(&folder);
         let draft = draft.map_err(Error::io("write in", &folder))?;
@@ -182,14 +165,4 @@ impl Database {
             }
         }
     }
-}
-
-fn has_content(path: &Path, content: &[u8]) -> bool {
-    let Ok(mut file) = File::open(path) else { return false };
-    let mut buffer = vec![0; 128 << 10];
-    file.metadata().is_ok_and(|metadata| metadata.len() == content.len() as u64)
-        && content.chunks(buffer.len()).all(|expected| {
-            let found = &mut buffer[..expected.len()];
-            file.read_exact(found).is_ok() && found == expected
-        })
 }

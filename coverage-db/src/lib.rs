@@ -10,6 +10,7 @@ mod error;
 mod frames;
 mod index;
 mod instruction;
+mod kept;
 mod model;
 mod run;
 mod saved;

@@ -66,8 +66,9 @@ pub struct RunInfo {
     pub ended_by: String,
     /// The machine's instruction counter at the end.
     pub instructions: u64,
-    /// Whether its inputs were kept, so that it can be replayed.
-    pub recorded: bool,
+    /// If its inputs were kept, so that it can be replayed: the copy that lists the parts of that recording.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recording: Option<ContentHash>,
     /// What could not be measured exactly, a sentence each. Reports repeat them.
     pub gaps: Vec<String>,
 }
@@ -188,6 +189,18 @@ impl ContentHash {
 impl fmt::Display for ContentHash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         blake3::Hash::from(self.0).fmt(f)
+    }
+}
+
+impl From<[u8; 32]> for ContentHash {
+    fn from(bytes: [u8; 32]) -> ContentHash {
+        ContentHash(bytes)
+    }
+}
+
+impl From<ContentHash> for [u8; 32] {
+    fn from(hash: ContentHash) -> [u8; 32] {
+        hash.0
     }
 }
 

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 use crate::frames::FrameReader;
+use crate::kept::hash_of;
 use crate::{ContentHash, Database, Error, Kernel, Run, RunNumber};
 
 /// The first member, which holds the version in decimal.
@@ -39,7 +40,7 @@ impl Database {
         for &number in numbers {
             let run = self.run(number)?;
             run.verify()?;
-            copies.extend(run.modules.into_values().filter_map(|it| Some((it.content?, it.name))));
+            copies.extend(self.copies_of(&run));
             kernels.insert(kernel_key(&run.info.kernel), self.kernel_image(&run.info.kernel));
         }
         let (mut members, mut missing) = (Vec::new(), Vec::new());
@@ -176,11 +177,4 @@ fn version_in(member: tar::Entry<impl Read>) -> Option<u32> {
 /// Reports check a kernel's build id, so a key that two builds share cannot mislead them.
 pub(crate) fn kernel_key(kernel: &Kernel) -> ContentHash {
     ContentHash::of(&[kernel.banner.as_bytes(), kernel.image.as_os_str().as_encoded_bytes()].concat())
-}
-
-pub(crate) fn hash_of(path: &Path) -> io::Result<ContentHash> {
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::ErrorKind::InvalidInput.into());
-    }
-    Ok(ContentHash(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize().into()))
 }

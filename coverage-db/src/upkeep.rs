@@ -6,7 +6,8 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use crate::database::{DRAFTS, FILES};
-use crate::transfer::{KERNELS, hash_of, kernel_key};
+use crate::kept::hash_of;
+use crate::transfer::{KERNELS, kernel_key};
 use crate::{Database, Error, RunNumber, index};
 
 #[derive(Debug, Default)]
@@ -37,7 +38,7 @@ impl Database {
             match self.run(number).and_then(|run| run.verify().map(|()| run)) {
                 Ok(run) => {
                     findings.sound_runs += 1;
-                    copies.extend(run.modules.into_values().filter_map(|it| Some((it.content?, it.name))));
+                    copies.extend(self.copies_of(&run));
                 }
                 Err(error) => findings.unreadable_runs.push((number, error)),
             }
@@ -85,7 +86,7 @@ impl Database {
         let mut needed = BTreeSet::new();
         for &number in &numbers {
             let Ok(run) = self.run(number) else { return Ok(()) };
-            needed.extend(run.modules.values().filter_map(|it| Some(self.kept_path(it.content?))));
+            needed.extend(self.copies_of(&run).into_iter().map(|(hash, _)| self.kept_path(hash)));
             needed.insert(self.kept_kernel(kernel_key(&run.info.kernel)));
         }
         let copies = list(FILES).chain(list(KERNELS)).map(|entry| entry.path());

@@ -1,6 +1,7 @@
 //! A run of bits in a guest's registers or memory.
 
 use coverage_db::Module;
+use guest::recording::Change;
 use guest::session::Scene;
 use tracer::{Gpr, PhysicalAddress, VirtualAddress};
 
@@ -112,22 +113,21 @@ impl Cell {
     }
 
     fn write(&self, bytes: &[u8], scene: &mut Scene) -> Option<()> {
-        let kernel_root = scene.observer.kernel_root();
-        let machine = &mut *scene.machine;
-        let word = bytes.try_into().ok().map(u64::from_le_bytes);
-        match self.storage {
-            Storage::General(register) => machine.set_gpr(register, word?),
-            Storage::Flags => machine.set_rflags(word?),
-            Storage::Ip => machine.set_ip(VirtualAddress(word?)),
-            Storage::Cr3 => machine.set_cr3(word?),
-            Storage::Vector(number) => machine.vector_mut(number).copy_from_slice(bytes),
-            Storage::Virtual(address) => machine.write_virtual(machine.cr3(), address, bytes)?,
-            Storage::Kernel(address) => {
-                machine.write_virtual(kernel_root.unwrap_or(machine.cr3()), address, bytes)?
+        let (own_root, word) = (scene.machine.cr3(), bytes.try_into().ok().map(u64::from_le_bytes));
+        let kernel_root = scene.observer.kernel_root().unwrap_or(own_root);
+        let mapped = |root, VirtualAddress(address)| Change::Virtual { root, address, bytes: bytes.to_vec() };
+        scene.change(match self.storage {
+            Storage::General(register) => Change::General(register, word?),
+            Storage::Flags => Change::Flags(word?),
+            Storage::Ip => Change::Ip(word?),
+            Storage::Cr3 => Change::Cr3(word?),
+            Storage::Vector(number) => Change::Vector(number.try_into().ok()?, bytes.try_into().ok()?),
+            Storage::Virtual(address) => mapped(own_root, address),
+            Storage::Kernel(address) => mapped(kernel_root, address),
+            Storage::Physical(PhysicalAddress(address)) => {
+                Change::Physical { address, bytes: bytes.to_vec() }
             }
-            Storage::Physical(address) => machine.ram_mut().write(address, bytes).ok()?,
             Storage::InModule(..) => return None,
-        }
-        Some(())
+        })
     }
 }

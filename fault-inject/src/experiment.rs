@@ -129,7 +129,7 @@ impl<'a> Baseline<'a> {
 
 /// For a run that leaves nothing on the host.
 pub(crate) fn unseen(options: &Options) -> Options {
-    let mut options = Options { writable: Vec::new(), console: None, ..options.clone() };
+    let mut options = Options { writable: Vec::new(), console: None, record: false, ..options.clone() };
     options.machine.engine.perf_map = false;
     options
 }

@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use guest::moments::Anchor;
+
 use crate::words::{count, number};
 use crate::{Error, refuse};
 
@@ -19,6 +21,13 @@ impl MomentNumber {
     /// Both counts are from power-on.
     pub(crate) fn new(now: u64, command_start: Option<u64>) -> Self {
         command_start.map_or(Self::Boot(now), |start| Self::Command(now - start))
+    }
+
+    pub fn anchor(self) -> Anchor {
+        match self {
+            Self::Command(count) => Anchor::SinceCommand(count),
+            Self::Boot(count) => Anchor::SinceBoot(count),
+        }
     }
 
     pub fn to_json(self) -> serde_json::Value {

@@ -5,7 +5,7 @@ use guest::moments::{Anchor, Moment};
 
 use crate::cell::{Cell, Edit, Storage};
 use crate::fault::Change;
-use crate::{Action, At, Error, Fault, MomentNumber, Names};
+use crate::{Action, Error, Fault, Names};
 
 #[derive(Debug, Clone)]
 pub struct Plan {
@@ -24,14 +24,8 @@ pub(crate) enum Deed {
 
 impl Plan {
     pub fn new(fault: &Fault, names: &Names) -> Result<Self, Error> {
-        let anchor = match fault.at {
-            At::Number(MomentNumber::Boot(count)) => Anchor::SinceBoot(count),
-            At::Number(MomentNumber::Command(count)) => Anchor::SinceCommand(count),
-            At::Place { ref place, execution } => {
-                let needs_call = matches!(fault.action, Action::Return(_)) && fault.after == 0;
-                Anchor::Place { place: names.place(place, needs_call)?, execution }
-            }
-        };
+        let anchor =
+            names.anchor(&fault.at, matches!(fault.action, Action::Return(_)) && fault.after == 0)?;
         let near = if let Anchor::Place { place, .. } = &anchor { Some(&place.module) } else { None };
         let deed = Deed::new(&fault.action, names, near)?;
         Ok(Self { moment: Moment { anchor, after: fault.after }, deed })

@@ -9,4 +9,5 @@ pub mod fuse;
 pub mod kernels;
 pub mod linux;
 pub mod moments;
+pub mod recording;
 pub mod session;

@@ -45,9 +45,13 @@ impl Selection {
         self.modules.iter().map(|selected| &selected.module)
     }
 
-    /// With the kernel's debug info only if that is at hand.
-    pub fn executed_modules(&self, resources: &Resources) -> Result<Vec<ExecutedModule>, Error> {
-        let files = ModuleFiles::find(self, resources, false).modules;
+    /// Without `download`, the kernel has its debug info only if that is at hand.
+    pub fn executed_modules(
+        &self,
+        resources: &Resources,
+        download: bool,
+    ) -> Result<Vec<ExecutedModule>, Error> {
+        let files = ModuleFiles::find(self, resources, download).modules;
         let modules = self.modules().cloned().zip(self.counts()?).zip(files);
         Ok(modules
             .map(|((module, counts), (file, search))| ExecutedModule { module, counts, file, search })

@@ -21,7 +21,7 @@ pub fn runs(database: &Database) -> Result<(Table, Vec<coverage_db::Error>), Err
                 info.name.map_or(Cell::Null, Cell::text),
                 Cell::Number(info.exit_status.into()),
                 Cell::Count(info.instructions),
-                Cell::Flag(info.recorded),
+                Cell::Flag(info.recording.is_some()),
                 Cell::text(info.kernel.release),
                 Cell::text(shell_line(&info.command)),
             ]),

@@ -32,6 +32,9 @@ pub(crate) struct Args {
     /// A name by which to select this run later
     #[arg(long, value_parser = values::run_name)]
     name: Option<String>,
+    /// Keep all that the guest gets from outside, for `replay` and `debug`
+    #[arg(long)]
+    record: bool,
     /// Write the run's number, exit status, instructions and ending here, as JSON
     #[arg(long, value_name = "FILE")]
     pub(super) summary: Option<PathBuf>,
@@ -87,6 +90,13 @@ struct Machine {
     /// Run the command with your user and group ids, rather than as the guest's root
     #[arg(long)]
     user: bool,
+    #[command(flatten)]
+    engine: EngineArgs,
+}
+
+// How the machine does its work, which changes no count.
+#[derive(clap::Args)]
+pub(crate) struct EngineArgs {
     /// Boot from power-on, and neither use nor make a boot snapshot
     #[arg(long)]
     no_snapshot: bool,
@@ -124,8 +134,20 @@ impl Args {
             [&*self.database.db].into_iter().chain(self.summary.as_deref()).chain(self.report.output_paths());
         session::Options {
             name: self.name.clone(),
+            record: self.record,
             ..self.guest.session_options(&self.command, cache, own_files)
         }
+    }
+}
+
+impl EngineArgs {
+    pub(crate) fn options(&self) -> session::EngineOptions {
+        let Self { code_cache, flush_seed, host_mmu, perf_map, .. } = *self;
+        session::EngineOptions { code_cache, flush_seed, host_mmu, perf_map }
+    }
+
+    pub(crate) fn snapshots(&self, cache: &Cache) -> Option<PathBuf> {
+        (!self.no_snapshot).then(|| cache.directory().join("snapshots"))
     }
 }
 
@@ -163,17 +185,13 @@ impl GuestOptions {
         session::Options {
             command: command.to_vec(),
             name: None,
+            record: false,
             machine: session::MachineOptions {
                 memory: machine.memory,
                 model: machine.cpu,
                 seed: machine.seed,
                 append: machine.append.join(" "),
-                engine: session::EngineOptions {
-                    code_cache: machine.code_cache,
-                    flush_seed: machine.flush_seed,
-                    host_mmu: machine.host_mmu,
-                    perf_map: machine.perf_map,
-                },
+                engine: machine.engine.options(),
             },
             limits: session::Limits {
                 host_time: limits.timeout,
@@ -184,10 +202,8 @@ impl GuestOptions {
             as_user: machine.user,
             writable: machine.write.clone(),
             hidden: own_files.chain([cache.directory()]).chain(console_file).map(Path::to_owned).collect(),
-            console: machine.console.as_ref().map(|_| {
-                console_file.map_or(ConsoleTarget::StandardOutput, |path| ConsoleTarget::File(path.into()))
-            }),
-            snapshots: (!machine.no_snapshot).then(|| cache.directory().join("snapshots")),
+            console: machine.console.as_deref().map(ConsoleTarget::named),
+            snapshots: machine.engine.snapshots(cache),
             inputs: None,
         }
     }

@@ -17,7 +17,7 @@ use guest::session::{self, Ending, Outcome, Status};
 use indicatif::{HumanCount, ProgressBar};
 use serde_json::{Value, json};
 
-pub(crate) use self::args::{Args, GuestOptions};
+pub(crate) use self::args::{Args, EngineArgs, GuestOptions};
 pub(crate) use self::signals::Signals;
 use self::summary::SummaryFile;
 pub(crate) use self::summary::print_trouble;

@@ -31,7 +31,7 @@ pub(super) fn size(text: &str) -> Result<u64, &'static str> {
     with_unit(text, factor).filter(|&size| size != 0).ok_or("give a size with its unit, such as 512M or 2G")
 }
 
-pub(super) fn host_size(text: &str) -> Result<usize, &'static str> {
+pub(crate) fn host_size(text: &str) -> Result<usize, &'static str> {
     size(text)?.try_into().map_err(|_| "that is more than this host can address")
 }
 
@@ -74,7 +74,7 @@ pub(super) fn clock(text: &str) -> Result<u64, &'static str> {
     seconds.ok_or("Linux can only be set to a date from 1970-01-02 to 2231-12-31")
 }
 
-pub(super) fn run_name(text: &str) -> Result<String, &'static str> {
+pub(crate) fn run_name(text: &str) -> Result<String, &'static str> {
     if text == "all" || text.bytes().all(|byte| byte.is_ascii_digit()) {
         return Err("--run could not tell that from a number or from `all`; choose another name");
     }

@@ -25,6 +25,7 @@ pub use elf::{ElfError, ElfLayout, Section, Segment};
 pub use index::{FileId, Function, SourceLine, SourcePath, Span, Symbols};
 pub use kallsyms::{Kallsyms, KernelSymbol};
 pub use kernel_types::KernelTypes;
+pub use load::separate_debug_file;
 pub use names::{NamePattern, demangle};
 pub use options::{Extent, ModuleFile, SearchOptions};
 pub use unit::{FunctionCopy, SourceFunction, Statement, Unit};

@@ -11,6 +11,14 @@ use crate::sources::Sources;
 use crate::table::{SymbolTable, owners_of};
 use crate::{ElfError, Extent, Function, ModuleFile, SearchOptions, Symbols, Unit};
 
+/// The file with a module's debug info, if that is not its own.
+pub fn separate_debug_file(module: &ModuleFile, options: &SearchOptions) -> Option<std::path::PathBuf> {
+    let image = checked_image(module, &mut Vec::new());
+    let build_id = module.build_id.as_deref().or_else(|| image.as_ref()?.layout.build_id.as_deref());
+    let found = Search::new(&module.name, options).debug_file(image.as_ref(), build_id)?;
+    (!image.is_some_and(|image| image.has_dwarf())).then_some(found.path)
+}
+
 impl Symbols {
     /// Finds and reads what there is: debug info, else a symbol table, else nothing.
     pub fn load(module: &ModuleFile, options: &SearchOptions, extent: Extent) -> Self {

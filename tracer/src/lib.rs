@@ -24,7 +24,10 @@ pub use address::{PAGE_SIZE, PhysicalAddress, VirtualAddress};
 pub use counts::{CodeLabel, CountedPage, Harvest, InstructionBytes, InstructionCount, TableId};
 pub use cpu::{CpuModel, Gpr, Ring};
 pub use machine::state::MachineState;
-pub use machine::{Approached, Budget, Checkpoint, LongModeEntry, Machine, MachineConfig, SetupError};
+pub use machine::{
+    AllRegisters, Approached, Bookmark, Budget, Checkpoint, LongModeEntry, Machine, MachineConfig, Position,
+    SetupError, Watchpoint,
+};
 pub use mmu::HostMmu;
 pub use ram::{OutsideRam, Ram};
 pub use stop::{Stop, Unsupported};

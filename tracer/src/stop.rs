@@ -31,6 +31,12 @@ pub enum Stop {
     /// The next instruction is at an address given to [`Machine::stop_at`](crate::Machine::stop_at).
     /// An attempt that faults and is tried again stops again.
     Address(PhysicalAddress),
+    /// The attempt at `by` has accessed a byte of a [`Watchpoint`](crate::Watchpoint). It need not have completed.
+    Watchpoint {
+        address: VirtualAddress,
+        is_write: bool,
+        by: crate::Position,
+    },
     /// A device's interrupt was delivered. The next instruction is its handler's first.
     Interrupt {
         vector: u8,

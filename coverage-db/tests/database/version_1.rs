@@ -29,7 +29,7 @@ fn info() -> RunInfo {
         exit_status: 3,
         ended_by: "exit".into(),
         instructions: 2203,
-        recorded: false,
+        recording: None,
         gaps: vec!["a gap".into()],
     }
 }

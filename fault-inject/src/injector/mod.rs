@@ -6,6 +6,7 @@ mod resolver;
 
 use guest::linux::{Location, ObserverError};
 use guest::moments::Watch;
+use guest::recording::Change;
 use guest::session::{Probe, Scene};
 use tracer::{Approached, Gpr, Stop, VirtualAddress};
 
@@ -79,17 +80,18 @@ impl<'a> Injector<'a> {
             Deed::Skip(count) => {
                 let start = machine.ip();
                 let end = (0..count).try_fold(start, |ip, _| Some(ip + machine.instruction_length(ip)?));
-                machine.set_ip(end.ok_or("the instructions to skip were not all mapped and valid")?);
-                Ok(effect(start.0, machine.ip().0))
+                let end = end.ok_or("the instructions to skip were not all mapped and valid")?;
+                scene.change(Change::Ip(end.0));
+                Ok(effect(start.0, end.0))
             }
             Deed::Return(value) => {
                 let (stack, before, mut caller) = (machine.gpr(Gpr::Rsp), machine.gpr(Gpr::Rax), [0; 8]);
                 machine
                     .read_virtual(machine.cr3(), VirtualAddress(stack), &mut caller)
                     .ok_or("the stack was not mapped")?;
-                machine.set_ip(VirtualAddress(u64::from_le_bytes(caller)));
-                machine.set_gpr(Gpr::Rsp, stack.wrapping_add(8));
-                machine.set_gpr(Gpr::Rax, value);
+                scene.change(Change::General(Gpr::Rsp, stack.wrapping_add(8)));
+                scene.change(Change::General(Gpr::Rax, value));
+                scene.change(Change::Ip(u64::from_le_bytes(caller)));
                 Ok(effect(before, value))
             }
         }

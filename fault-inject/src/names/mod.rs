@@ -25,6 +25,8 @@ use crate::{Error, refuse};
 
 pub struct Names {
     database: Database,
+    /// They select all of the run.
+    whole: Criteria,
     modules: Vec<Known>,
     /// As `--process` gave them.
     processes: Vec<String>,
@@ -93,12 +95,13 @@ impl Known {
 }
 
 impl Names {
-    /// `database` holds the one run. Of `criteria`, only the modules and processes count.
-    pub(crate) fn new(database: Database, criteria: &Criteria, resources: &Resources) -> Result<Self, Error> {
+    /// Of `criteria`, only the run, modules and processes count.
+    pub fn new(database: Database, criteria: &Criteria, resources: &Resources) -> Result<Self, Error> {
         let (modules, processes) = (criteria.modules.clone(), criteria.processes.clone());
-        let chosen = Criteria { modules, processes: processes.clone(), ..Criteria::default() };
+        let whole = Criteria { runs: criteria.runs.clone(), ..Criteria::default() };
+        let chosen = Criteria { modules, processes: processes.clone(), ..whole.clone() };
         let chosen = Selection::new(database.clone(), chosen)?;
-        let all = Selection::new(database.clone(), Criteria::default())?.executed_modules(resources)?;
+        let all = Selection::new(database.clone(), whole.clone())?.executed_modules(resources, false)?;
         let know = |executed: ExecutedModule| Known {
             is_selected: chosen.modules().any(|module| module.is_same_code(&executed.module)),
             executed,
@@ -107,7 +110,7 @@ impl Names {
         };
         let modules =
             all.into_iter().filter(|executed| executed.module.name != INIT_PATH).map(know).collect();
-        Ok(Self { database, modules, processes, places: Memo::new(), variables: Memo::new() })
+        Ok(Self { database, whole, modules, processes, places: Memo::new(), variables: Memo::new() })
     }
 
     /// In their order.

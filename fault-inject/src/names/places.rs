@@ -4,21 +4,30 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use coverage_db::ModuleKind;
-use guest::moments::Place;
+use guest::moments::{Anchor, Place};
 use reports::{Criteria, Selection};
 use symbols::{FileId, SourceLine, Symbols, demangle};
 
 use super::{Known, Names};
 use crate::moment::PlaceName;
 use crate::words::nearest;
-use crate::{Error, refuse};
+use crate::{At, Error, refuse};
 
 /// A module, and addresses as its symbols have them.
 type Found<'a> = (&'a Known, Vec<u64>);
 
 impl Names {
     /// With `needs_call`, inlined copies of a function are left out.
-    pub(crate) fn place(&self, name: &PlaceName, needs_call: bool) -> Result<Place, Error> {
+    pub fn anchor(&self, at: &At, needs_call: bool) -> Result<Anchor, Error> {
+        Ok(match *at {
+            At::Number(number) => number.anchor(),
+            At::Place { ref place, execution } => {
+                Anchor::Place { place: self.place(place, needs_call)?, execution }
+            }
+        })
+    }
+
+    fn place(&self, name: &PlaceName, needs_call: bool) -> Result<Place, Error> {
         self.places.recall((name.clone(), needs_call), || self.find_place(name, needs_call))
     }
 
@@ -85,7 +94,7 @@ impl Names {
     }
 
     fn address(&self, module: &Path, address: u64) -> Result<Found<'_>, Error> {
-        let criteria = Criteria { modules: vec![module.to_owned()], ..Criteria::default() };
+        let criteria = Criteria { modules: vec![module.to_owned()], ..self.whole.clone() };
         let named = Selection::new(self.database.clone(), criteria)?;
         let is_named =
             |known: &Known| named.modules().any(|it| it.is_same_code(known.module())).then_some(());

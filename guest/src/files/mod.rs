@@ -39,7 +39,7 @@ pub(crate) use rustix::io::{Errno, Result};
 pub(crate) use data::{Allocation, Changes, NewTime};
 use directory::Source;
 use host::{Host, Stamp};
-pub(crate) use host::{HostRecord, Recording};
+pub(crate) use host::{HostLog, HostRecord};
 pub(crate) use names::{NewFile, NewKind};
 use node::Body;
 pub(crate) use node::{Attributes, Kind, Owner, Time};

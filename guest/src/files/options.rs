@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::Recording;
+use super::HostLog;
 
 /// How the guest's view differs from the host's root.
 #[derive(Clone, Debug)]
@@ -18,13 +18,13 @@ pub struct ViewOptions {
     pub keep_owner: bool,
     /// How many bytes the guest may write outside `writable` before it gets `ENOSPC`.
     pub capacity: u64,
-    pub(crate) recording: Recording,
+    pub(crate) log: HostLog,
 }
 
 impl Default for ViewOptions {
     fn default() -> Self {
-        let (writable, hidden, grafts, recording) = Default::default();
-        Self { writable, hidden, grafts, keep_owner: false, capacity: 4 << 30, recording }
+        let (writable, hidden, grafts, log) = Default::default();
+        Self { writable, hidden, grafts, keep_owner: false, capacity: 4 << 30, log }
     }
 }
 

@@ -28,8 +28,8 @@ impl FileView {
     pub fn new(options: &ViewOptions) -> std::result::Result<Self, ViewError> {
         let mut view = Self {
             tree: Tree::new(options.capacity),
-            host: Host::new(&options.writable, &options.hidden, options.recording.clone())?,
-            shown_as_root: if options.keep_owner { Owner::ROOT } else { options.recording.caller() },
+            host: Host::new(&options.writable, &options.hidden, options.log.clone())?,
+            shown_as_root: if options.keep_owner { Owner::ROOT } else { options.log.caller() },
             hard_linked: FxHashMap::default(),
             has_searched_writable: false,
             removed_writable: BTreeSet::new(),

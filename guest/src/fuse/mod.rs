@@ -29,13 +29,14 @@ const MAX_TRANSFER_BYTES: u32 = MAX_TRANSFER_PAGES as u32 * 4096;
 /// No well-formed request or reply is longer.
 pub const MAX_MESSAGE_BYTES: usize = MAX_TRANSFER_BYTES as usize + 4096;
 
+pub(crate) const REPLY_HEADER_BYTES: usize = size_of::<ReplyHeader>();
+
 /// Answers one request from either queue. `now` is the guest's time since 1970.
 ///
 /// `reply` is overwritten, and left empty for a request that takes no reply.
 pub fn serve(view: &mut FileView, request: &[u8], now: Duration, reply: &mut Vec<u8>) {
-    const HEADER_BYTES: usize = size_of::<ReplyHeader>();
     reply.clear();
-    reply.resize(HEADER_BYTES, 0);
+    reply.resize(REPLY_HEADER_BYTES, 0);
     let header = RequestHeader::read_from_prefix(request).map(|(header, _)| header).unwrap_or_default();
     let result = match request.get(size_of::<RequestHeader>()..header.length as usize) {
         None => Err(Errno::INVAL),
@@ -53,12 +54,12 @@ pub fn serve(view: &mut FileView, request: &[u8], now: Duration, reply: &mut Vec
         return reply.clear();
     }
     if result.is_err() {
-        reply.truncate(HEADER_BYTES);
+        reply.truncate(REPLY_HEADER_BYTES);
     }
     let header = ReplyHeader {
         length: reply.len().try_into().unwrap_or(u32::MAX),
         error: result.map_or_else(|error| -error.raw_os_error(), |()| 0),
         unique: header.unique,
     };
-    reply[..HEADER_BYTES].copy_from_slice(header.as_bytes());
+    reply[..REPLY_HEADER_BYTES].copy_from_slice(header.as_bytes());
 }

@@ -21,7 +21,7 @@ mod xz;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 pub use self::debug::{DebugInfo, DebugRequest};
 use self::error::At;
@@ -80,7 +80,7 @@ impl Cache {
             None => surroundings::modules_around(&path, image.release()),
         };
         let modules = place.map(|place| Modules::open(self, place, progress)).transpose()?;
-        Ok(Kernel { path, image, modules })
+        Ok(Kernel { path, image, modules, initramfs: None })
     }
 
     /// From now on, the package that `choice` names means its newest version.
@@ -130,6 +130,8 @@ pub struct Kernel {
     path: PathBuf,
     image: KernelImage,
     modules: Option<Modules>,
+    /// That of a recording, which then boots without the modules.
+    initramfs: Option<Arc<[u8]>>,
 }
 
 /// The drivers that reach the host's files: the module, its configuration option, and the name
@@ -147,6 +149,14 @@ impl Kernel {
         &self.image
     }
 
+    pub(crate) fn with_initramfs(self, initramfs: Arc<[u8]>) -> Self {
+        Self { initramfs: Some(initramfs), ..self }
+    }
+
+    pub(crate) fn initramfs(&self) -> Option<&Arc<[u8]>> {
+        self.initramfs.as_ref()
+    }
+
     /// The modules for virtio-pci and virtio-fs that are not built in, in the order to load them.
     pub fn boot_modules(&self) -> Result<Vec<ModuleFile>> {
         let read = |path: &PathBuf| ModuleFile::read(path)?.built_for(self.image.release());
@@ -156,7 +166,7 @@ impl Kernel {
     /// The files that [`Self::boot_modules`] reads.
     pub fn boot_module_paths(&self) -> Result<Vec<PathBuf>> {
         let mut paths = Vec::new();
-        for (module, option, driver) in BOOT_DRIVERS {
+        for (module, option, driver) in BOOT_DRIVERS.into_iter().filter(|_| self.initramfs.is_none()) {
             let needed = self.modules.as_ref().map(|modules| modules.load_order(module)).unwrap_or_default();
             let is_built_in = || {
                 self.modules.as_ref().is_some_and(|modules| modules.is_built_in(module))

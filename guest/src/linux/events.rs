@@ -10,8 +10,7 @@ use super::hooks::Hook;
 use super::label::{Place, SourceId};
 use super::programs::Naming;
 use super::structures::Reader;
-use super::{Observer, ObserverError, State};
-use crate::files::FileView;
+use super::{FileContents, Observer, ObserverError, State};
 
 /// Where the CPU puts the interrupted stack pointer in an interrupt's frame.
 const SAVED_STACK_POINTER: u64 = 24;
@@ -19,11 +18,11 @@ const UNKNOWN_PROCESS: &str = "some processes are not fully described";
 
 impl Observer {
     /// Takes every stop, and ignores those that are not its own.
-    pub fn handle(
+    pub(crate) fn handle(
         &mut self,
         stop: &Stop,
         machine: &mut Machine,
-        files: &FileView,
+        files: &dyn FileContents,
     ) -> Result<(), ObserverError> {
         let spaces = &mut self.state.spaces;
         match *stop {
@@ -129,11 +128,11 @@ impl Observer {
     pub(super) fn place(
         &mut self,
         machine: &Machine,
-        view: &FileView,
+        view: &dyn FileContents,
         ip: VirtualAddress,
         physical: Option<PhysicalAddress>,
     ) -> Place {
-        let State { layout, root, spaces, kernel_modules, sources, gaps, .. } = &mut self.state;
+        let kernel_modules = &self.state.kernel_modules;
         if machine.ring() == Ring::Kernel {
             let linked = match physical {
                 Some(physical) => self.kernel_text.address_of(ip, physical),
@@ -147,10 +146,21 @@ impl Observer {
                 },
             };
         }
+        self.place_in_process(machine, view, self.state.spaces.current_task(), ip, physical)
+    }
+
+    pub(super) fn place_in_process(
+        &mut self,
+        machine: &Machine,
+        view: &dyn FileContents,
+        task: u64,
+        ip: VirtualAddress,
+        physical: Option<PhysicalAddress>,
+    ) -> Place {
+        let State { layout, root, spaces, sources, gaps, .. } = &mut self.state;
         let anonymous = Place { source: SourceId::ANON, position: ip.0 };
         let (Some(layout), Some(root)) = (layout, root) else { return anonymous };
-        let (reader, task) = (Reader::new(machine, layout, *root), spaces.current_task());
-        let recorder = &mut self.recorder;
+        let (reader, recorder) = (Reader::new(machine, layout, *root), &mut self.recorder);
         let mut naming = Naming { reader, view, seen: spaces.seen_files(), sources, recorder, gaps };
         let place = self.programs.place(&mut naming, task, ip, physical.map(PhysicalAddress::page));
         gaps.unless_read(place, "some code that may have a file is shown as [anon]").unwrap_or(anonymous)

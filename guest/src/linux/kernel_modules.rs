@@ -3,6 +3,7 @@
 //! A module's file is copied as the kernel receives it, so it may come from anywhere. Each loading is a
 //! source of its own, since the same addresses hold other code once they are freed.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use symbols::ElfLayout;
 use tracer::{PAGE_SIZE, VirtualAddress};
 
-use super::label::{SourceId, Sources};
+use super::label::{Place, SourceId, Sources};
 use super::recorder::Recorder;
 use super::rows::PlacedSection;
 use super::structures::Reader;
@@ -21,14 +22,17 @@ const SH_FLAGS: u64 = 8;
 const SH_ADDR: u64 = 16;
 const SHF_ALLOC: u64 = 2;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct KernelModules {
     /// The file that each task is loading.
     arriving: FxHashMap<u64, Vec<u8>>,
     sections: Vec<LiveSection>,
+    /// By `struct module`: the addresses of all allocated sections, code or not.
+    layouts: BTreeMap<u64, Vec<u64>>,
+    loadings: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct LiveSection {
     /// The `struct module`.
     module: u64,
@@ -83,6 +87,11 @@ impl KernelModules {
         }
         self.free(module);
         self.sections.append(&mut live);
+        let address_of =
+            |index: usize| reader.u64(headers.wrapping_add(index as u64 * SECTION_HEADER_SIZE), SH_ADDR);
+        self.layouts
+            .insert(module, layout.sections.iter().map(|it| address_of(it.index).unwrap_or(0)).collect());
+        self.loadings += 1;
         recorder.send(move |store| store.add_kernel_module(source, &name, file, &layout, placed));
         Some(())
     }
@@ -93,6 +102,20 @@ impl KernelModules {
 
     pub(super) fn free(&mut self, module: u64) {
         self.sections.retain(|section| section.module != module);
+        self.layouts.remove(&module);
+    }
+
+    pub(super) fn loadings(&self) -> u64 {
+        self.loadings
+    }
+
+    /// For each: a byte of its code, and its layout.
+    pub(super) fn loaded(&self) -> Vec<(Place, Vec<u64>)> {
+        let describe = |(&module, layout): (&u64, &Vec<u64>)| {
+            let code = self.sections.iter().find(|section| section.module == module)?;
+            Some((Place { source: code.source, position: code.addresses.start }, layout.clone()))
+        };
+        self.layouts.iter().filter_map(describe).collect()
     }
 
     /// Modules share no pages.

@@ -3,8 +3,7 @@
 use coverage_db::{AddressSpace, Context, Module, SpaceId, TableKey};
 use tracer::{CodeLabel, Machine, PAGE_SIZE, PhysicalAddress, Ring, VirtualAddress};
 
-use super::{Observer, ObserverError};
-use crate::files::FileView;
+use super::{FileContents, Observer, ObserverError};
 
 /// A byte of code.
 #[derive(Debug, Clone)]
@@ -25,6 +24,10 @@ pub struct Strand {
 }
 
 impl Strand {
+    pub fn is_in_interrupt(self) -> bool {
+        self.context == Context::Interrupt
+    }
+
     pub fn is_same_thread(self, other: Self) -> bool {
         self.task == other.task
     }
@@ -33,10 +36,10 @@ impl Strand {
 impl Observer {
     /// What the page at `ip` holds, from its first byte. Only a `.ko` has several parts in one page. Each
     /// comes with the offset that it starts at.
-    pub fn locate_page(
+    pub(crate) fn locate_page(
         &mut self,
         machine: &Machine,
-        files: &FileView,
+        files: &dyn FileContents,
         ip: VirtualAddress,
         physical: PhysicalAddress,
     ) -> Result<Vec<(u64, Location)>, ObserverError> {

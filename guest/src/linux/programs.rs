@@ -18,11 +18,19 @@ use super::gaps::Gaps;
 use super::label::{Place, SourceId, Sources};
 use super::recorder::Recorder;
 use super::spaces::SeenFiles;
-use super::structures::{Backing, FileSystem, Inode, MAX_FILE_SIZE, Reader, Vdso};
-use crate::files::{FileView, NodeId};
+use super::structures::{Backing, Inode, MAX_FILE_SIZE, Reader, Vdso};
+use crate::files::NodeId;
 
 /// As much of a file as is searched for its headers when the rest cannot be had.
 const HEADER_PAGES: u64 = 16;
+
+/// The files of the view, as a run or a recording has them.
+pub(crate) trait FileContents {
+    /// A number that changes whenever the file's content does.
+    fn version(&self, node: NodeId) -> Option<u64>;
+
+    fn content(&self, node: NodeId) -> Option<Vec<u8>>;
+}
 
 #[derive(Default)]
 pub(super) struct Programs {
@@ -53,7 +61,7 @@ enum Version {
 /// What naming a place needs.
 pub(super) struct Naming<'a> {
     pub(super) reader: Reader<'a>,
-    pub(super) view: &'a FileView,
+    pub(super) view: &'a dyn FileContents,
     pub(super) seen: &'a mut SeenFiles,
     pub(super) sources: &'a mut Sources,
     pub(super) recorder: &'a mut Recorder,
@@ -165,7 +173,7 @@ impl KnownFile {
         }
 
         let pages = |count| (0..count).map_while(|index| reader.file_page(inode, index));
-        let from_view = number.filter(|_| fits).and_then(|_| naming.view.content(NodeId(inode.number)).ok());
+        let from_view = number.filter(|_| fits).and_then(|_| naming.view.content(NodeId(inode.number)));
         let content = from_view.or_else(|| {
             let cached: Vec<_> = pages(page_count).collect();
             (fits && cached.len() as u64 == page_count).then(|| cached.concat())
@@ -211,8 +219,8 @@ impl KnownFile {
     }
 }
 
-fn view_version(view: &FileView, inode: &Inode) -> Option<u64> {
-    (inode.file_system == FileSystem::View).then(|| view.content_version(NodeId(inode.number)))?
+fn view_version(view: &dyn FileContents, inode: &Inode) -> Option<u64> {
+    inode.is_in_view().then(|| view.version(NodeId(inode.number)))?
 }
 
 fn page_hash(reader: Reader, inode: &Inode, index: u64) -> Option<u64> {

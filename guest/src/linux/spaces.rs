@@ -10,7 +10,7 @@ use std::mem;
 use coverage_db::{AddressSpace, Context, PhaseId, SpaceId, SpaceKind, TableKey};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use tracer::{Harvest, Machine, TableId, VirtualAddress};
+use tracer::{Gpr, Harvest, Machine, TableId, VirtualAddress};
 
 use super::label::{Place, SourceId};
 use super::recorder::{Counts, Recorder};
@@ -60,6 +60,8 @@ struct Thread {
     /// In an interrupt or softirq: the stack pointer with which the task's own work goes on.
     resumes_at: Option<u64>,
     stage: Stage,
+    /// An address in its kernel stack, once it has run.
+    stack: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,7 +74,7 @@ enum Stage {
 
 impl Thread {
     fn new(task: u64, space: SpaceId) -> Self {
-        Self { task, space, resumes_at: None, stage: Stage::Running }
+        Self { task, space, resumes_at: None, stage: Stage::Running, stack: None }
     }
 
     /// An index into [`CONTEXTS`].
@@ -124,6 +126,27 @@ impl Spaces {
         for table in later.live.values().flat_map(|space| space.tables).flatten() {
             machine.finish_table(table);
         }
+    }
+
+    pub(super) fn is_in_exec(&self) -> bool {
+        self.current.stage == Stage::Executing
+    }
+
+    /// Its address space, and an address in its kernel stack.
+    pub(super) fn thread(&self, task: u64) -> Option<(&AddressSpace, u64)> {
+        let thread = Some(&self.current).filter(|it| it.task == task).or(self.waiting.get(&task))?;
+        Some((&self.live[&thread.space].description, thread.stack.unwrap_or(0)))
+    }
+
+    /// Those that have run, the current one first.
+    pub(super) fn tasks_of(&self, pid: u32) -> Vec<u64> {
+        let mut waiting: Vec<_> = self.waiting.values().filter(|thread| thread.stack.is_some()).collect();
+        waiting.sort_by_key(|thread| thread.task);
+        let threads = [&self.current].into_iter().chain(waiting);
+        threads
+            .filter(|thread| self.live[&thread.space].description.pid == Some(pid))
+            .map(|it| it.task)
+            .collect()
     }
 
     pub(super) fn knows(&self, task: u64) -> bool {
@@ -190,6 +213,8 @@ impl Spaces {
         next: u64,
     ) {
         let Some(next) = self.waiting.remove(&next) else { return };
+        // The stacks have been switched by now.
+        let next = Thread { stack: Some(machine.gpr(Gpr::Rsp)), ..next };
         let previous = Thread { task: previous, ..mem::replace(&mut self.current, next) };
         self.select(machine);
         if previous.stage == Stage::Dead {
@@ -228,7 +253,7 @@ impl Spaces {
         let description = details.map(|details| describe(details, arguments)).unwrap_or_default();
         let space = self.create(AddressSpace { pid, parent, ..description });
         let old = self.current.space;
-        self.current = Thread::new(self.current.task, space);
+        self.current = Thread { stack: self.current.stack, ..Thread::new(self.current.task, space) };
         self.select(machine);
         self.remove_thread(machine, recorder, old);
     }

@@ -5,15 +5,18 @@ use std::mem;
 use coverage_db::TableKey;
 use tracer::{Harvest, Machine};
 
-use super::Observer;
 use super::hooks::Hooks;
+use super::kernel_modules::KernelModules;
 use super::recorder::Counts;
 use super::spaces::Spaces;
+use super::{Observer, State};
 
 /// What is known of the guest's tasks at a checkpoint.
 pub(crate) struct Tasks {
     spaces: Spaces,
     hooks: Hooks,
+    root: Option<u64>,
+    kernel_modules: KernelModules,
 }
 
 impl Observer {
@@ -30,14 +33,24 @@ impl Observer {
         }
     }
 
-    /// No code is named from now on: a label could outlive the future that it was given in.
-    pub(crate) fn checkpoint(&mut self) -> Tasks {
+    /// For a run with faults that are taken back: a label could outlive the future that it was given in.
+    pub(crate) fn stop_naming_code(&mut self) {
         self.names_code = false;
-        Tasks { spaces: self.state.spaces.clone(), hooks: self.state.hooks.clone() }
+    }
+
+    pub(crate) fn checkpoint(&self) -> Tasks {
+        let State { spaces, hooks, root, kernel_modules, .. } = &self.state;
+        Tasks {
+            spaces: spaces.clone(),
+            hooks: hooks.clone(),
+            root: *root,
+            kernel_modules: kernel_modules.clone(),
+        }
     }
 
     pub(crate) fn rewind(&mut self, tasks: &Tasks, machine: &mut Machine) {
         self.state.spaces.rewind(&tasks.spaces, machine);
         self.state.hooks.clone_from(&tasks.hooks);
+        (self.state.root, self.state.kernel_modules) = (tasks.root, tasks.kernel_modules.clone());
     }
 }

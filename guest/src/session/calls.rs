@@ -3,32 +3,48 @@
 use std::io;
 
 use init::protocol::{CHUNK, CLOSED, Call, Output, RETRY, Route, Step};
-use tracer::{Gpr, VirtualAddress};
+use tracer::{Gpr, Machine, VirtualAddress};
 
 use super::demand::Demand;
 use super::driver::Driver;
 use super::ending::{Ending, Going};
 use super::error::SessionError;
+use crate::recording::{Check, Event, Payload};
 
 const NEEDS_FILE_SYSTEMS: &str = "; the kernel needs CONFIG_PROC_FS, SYSFS, DEVTMPFS, TMPFS and UNIX98_PTYS";
 const NEEDS_VIRTIO_FS: &str = "; the kernel needs CONFIG_VIRTIO_PCI and VIRTIO_FS, built in or as modules";
 const NEEDS_SERIAL: &str = "; the kernel needs CONFIG_SERIAL_8250";
 
 impl Driver<'_> {
-    pub(super) fn pending_call(&self) -> Option<Call> {
-        Call::from_number(self.guest.machine.gpr(Gpr::Rax))
+    pub(super) fn answer_call(&mut self) -> Going {
+        let put_out = put_out_by_init(&self.guest.machine);
+        let check = self
+            .tape
+            .is_some()
+            .then(|| Check::of(&self.guest.machine, put_out.as_ref().map_or(&[], |(_, bytes)| bytes)));
+        let mut written = Vec::new();
+        let answer = self.find_answer(put_out, &mut written);
+        if let Some((tape, check)) = self.tape.as_mut().zip(check) {
+            tape.add(Event::Answer {
+                check,
+                value: *answer.as_ref().unwrap_or(&0),
+                written: Payload::Inline(written),
+            });
+        }
+        answer.map(|answer| self.guest.machine.set_gpr(Gpr::Rax, answer))
     }
 
-    pub(super) fn answer_call(&mut self) -> Going {
+    /// `written` gets what it has put into init's buffer.
+    fn find_answer(&mut self, put_out: Option<(Output, Vec<u8>)>, written: &mut Vec<u8>) -> Going<u64> {
         let [first, second, third] =
             [Gpr::Rdi, Gpr::Rsi, Gpr::Rdx].map(|register| self.guest.machine.gpr(register));
         let buffer = VirtualAddress(first);
-        let answer = match self.pending_call() {
-            Some(Call::Request) => self.give_request(buffer, second),
+        Ok(match Call::from_number(self.guest.machine.gpr(Gpr::Rax)) {
+            Some(Call::Request) => self.give_request(buffer, second, written),
             Some(Call::InputReady) => self.watch_input(first),
             Some(Call::Start) => self.start_command().map(|()| 0)?,
-            Some(Call::Output) => self.take_output(buffer, second, third)?,
-            Some(Call::Input) => self.give_input(buffer, second),
+            Some(Call::Output) => self.take_output(put_out, third)?,
+            Some(Call::Input) => self.give_input(buffer, second, written),
             Some(Call::WindowSize) => self.streams.take_terminal_size(),
             Some(Call::Exit) => {
                 self.streams.leave_input_at(second);
@@ -36,24 +52,24 @@ impl Driver<'_> {
             }
             Some(Call::Fail) => return Err(self.failure(first, second, third)),
             None => CLOSED,
-        };
-        self.guest.machine.set_gpr(Gpr::Rax, answer);
-        Ok(())
+        })
     }
 
     /// Returns how many bytes were written, or asks init to try again.
-    fn write_to_init(&mut self, buffer: VirtualAddress, bytes: &[u8]) -> u64 {
+    fn write_to_init(&mut self, buffer: VirtualAddress, bytes: Vec<u8>, written: &mut Vec<u8>) -> u64 {
         let machine = &mut self.guest.machine;
-        machine.write_virtual(machine.cr3(), buffer, bytes).map_or(RETRY, |()| bytes.len() as u64)
+        let Some(()) = machine.write_virtual(machine.cr3(), buffer, &bytes) else { return RETRY };
+        *written = bytes;
+        written.len() as u64
     }
 
-    fn give_request(&mut self, buffer: VirtualAddress, capacity: u64) -> u64 {
+    fn give_request(&mut self, buffer: VirtualAddress, capacity: u64, written: &mut Vec<u8>) -> u64 {
         let request = self.setting.lay_out(&self.streams, buffer.0);
         if request.len() as u64 > capacity {
             return request.len() as u64;
         }
         self.files.set_clock(self.setting.clock, &self.guest.machine);
-        self.write_to_init(buffer, &request)
+        self.write_to_init(buffer, request, written)
     }
 
     fn watch_input(&mut self, route: u64) -> u64 {
@@ -64,19 +80,17 @@ impl Driver<'_> {
         0
     }
 
-    fn take_output(&mut self, buffer: VirtualAddress, length: u64, output: u64) -> Going<u64> {
-        let Some(output) = Output::from_number(output) else { return Ok(CLOSED) };
-        let mut bytes = vec![0; at_most(length, CHUNK)];
-        if self.guest.machine.read_virtual(self.guest.machine.cr3(), buffer, &mut bytes).is_none() {
-            return Ok(RETRY);
-        }
+    fn take_output(&mut self, put_out: Option<(Output, Vec<u8>)>, stream: u64) -> Going<u64> {
+        let Some((output, bytes)) = put_out else {
+            return Ok(Output::from_number(stream).map_or(CLOSED, |_| RETRY));
+        };
         self.yield_screen();
         // The two may go to one place.
         self.drain_console()?;
         Ok(if self.streams.write(output, &bytes, self.watchdog)? { 0 } else { CLOSED })
     }
 
-    fn give_input(&mut self, buffer: VirtualAddress, capacity: u64) -> u64 {
+    fn give_input(&mut self, buffer: VirtualAddress, capacity: u64, written: &mut Vec<u8>) -> u64 {
         let Some(fetched) = self.streams.fetched_input() else {
             if let Some(demand) = self.demand.take() {
                 demand.end(&mut self.guest.machine);
@@ -84,10 +98,8 @@ impl Driver<'_> {
             return CLOSED;
         };
         let bytes = fetched[..at_most(capacity, fetched.len())].to_vec();
-        let answer = self.write_to_init(buffer, &bytes);
-        if answer != RETRY {
-            self.streams.consume_input(bytes.len());
-        }
+        let answer = self.write_to_init(buffer, bytes, written);
+        self.streams.consume_input(written.len());
         answer
     }
 
@@ -115,6 +127,15 @@ impl Driver<'_> {
         };
         SessionError::Init { action, cause, remedy }.into()
     }
+}
+
+/// At a call of init's: what it has for the host's streams, if that is the call and the bytes can be read.
+pub(super) fn put_out_by_init(machine: &Machine) -> Option<(Output, Vec<u8>)> {
+    let [call, buffer, length, output] =
+        [Gpr::Rax, Gpr::Rdi, Gpr::Rsi, Gpr::Rdx].map(|register| machine.gpr(register));
+    let output = Output::from_number(output).filter(|_| Call::from_number(call) == Some(Call::Output))?;
+    let mut bytes = vec![0; at_most(length, CHUNK)];
+    machine.read_virtual(machine.cr3(), VirtualAddress(buffer), &mut bytes).map(|()| (output, bytes))
 }
 
 fn at_most(number: u64, limit: usize) -> usize {

@@ -4,9 +4,9 @@ use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
 use coverage_db::Database;
-use init::protocol::Call;
+use init::protocol::Route;
 use tracer::devices::DeviceEvent;
-use tracer::{Budget, Machine, PhysicalAddress, Ring, Stop};
+use tracer::{Budget, PhysicalAddress, Stop};
 
 use super::Status;
 use super::console::Console;
@@ -21,8 +21,9 @@ use super::request::Setting;
 use super::snapshot::Slot;
 use super::streams::{Streams, Transcript};
 use super::watchdog::Watchdog;
-use crate::files::Recording;
+use crate::files::HostLog;
 use crate::kernels::Kernel;
+use crate::recording::{Check, Event, Header, Noting, Tape, this_host};
 
 /// Instructions between two looks at the host's side, which is a few milliseconds.
 const PAUSE_INTERVAL: u64 = 2_000_000;
@@ -51,6 +52,9 @@ pub(super) struct Driver<'a> {
     pub(super) console: Console,
     pub(super) streams: Streams,
     pub(super) demand: Option<Demand>,
+    /// The count at which init is to be told of news.
+    pub(super) doorbell_at: Option<u64>,
+    pub(super) tape: Option<Tape>,
     pub(super) watchdog: Watchdog<'a>,
     /// The root of init's page tables, which the first host call shows.
     init_cr3: Option<u64>,
@@ -90,25 +94,27 @@ impl<'a> Driver<'a> {
         transcript: Option<Transcript>,
     ) -> Result<Self, SessionError> {
         let watchdog = Watchdog::new(signal, options.limits.host_time);
-        let (setting, recording, streams) = match (&options.inputs, transcript) {
+        let (setting, log, streams) = match (&options.inputs, transcript) {
             (Some(inputs), transcript) => inputs.supply(transcript.unwrap_or_default()),
             (None, Some(transcript)) => {
-                (Setting::of_host(options)?, Recording::noting(), Streams::transcribed(transcript))
+                (Setting::of_host(options)?, HostLog::noting(), Streams::transcribed(transcript))
             }
-            (None, None) => (Setting::of_host(options)?, Recording::Off, Streams::of_host()),
+            (None, None) => (Setting::of_host(options)?, HostLog::Off, Streams::of_host()),
         };
         let console = Console::open(options.console.as_ref())?;
-        let files = FileServer::new(options, kernel, &setting, recording)?;
+        let files = FileServer::new(options, kernel, &setting, log)?;
         let recipe = Recipe::new(kernel, &options.machine)?;
-        let snapshot = options.snapshots.as_deref().and_then(|folder| Slot::of(&recipe, folder));
-        let restored = match &snapshot {
-            Some(slot) => slot.restore(&recipe, database.begin_run()?),
-            None => None,
+        let (guest, restored_console, snapshot) = recipe.start(options.snapshots.as_deref(), database)?;
+        let header = || Header {
+            memory: recipe.config.memory,
+            cpu: recipe.config.model.to_string(),
+            seed: recipe.config.seed,
+            command_line: recipe.command_line.clone(),
+            host: this_host(),
+            terminal_is_output: streams.routes()[1] == Route::Terminal,
         };
-        let (guest, restored_console) = match restored {
-            Some((guest, printed)) => (guest, Some(printed)),
-            None => (recipe.power_on(database.begin_run()?)?, None),
-        };
+        // Only after the run's draft exists, which keeps `db remove` from taking the parts for unused.
+        let tape = options.record.then(|| Tape::start(database, kernel, header())).transpose()?;
         Ok(Self {
             options,
             recipe,
@@ -117,8 +123,10 @@ impl<'a> Driver<'a> {
             console,
             streams,
             demand: None,
+            doorbell_at: None,
+            tape,
             watchdog,
-            init_cr3: restored_console.is_some().then(|| page_table(&guest.machine)),
+            init_cr3: restored_console.is_some().then(|| guest.page_table()),
             restored_console,
             snapshot,
             command_start: None,
@@ -153,16 +161,13 @@ impl<'a> Driver<'a> {
     fn serve_init(&mut self, probe: &mut dyn Probe, budget: Budget) -> Going {
         // A restored guest stands at init's first call.
         if let Some(printed) = self.restored_console.take() {
-            self.snapshot = None;
             self.console.add(printed, self.watchdog)?;
             self.answer_call()?;
         }
         while self.run_to_host_call(probe, budget)? {
             if let Some(slot) = self.snapshot.take() {
                 self.drain_console()?;
-                if let (Some(Call::Request), Some(printed)) = (self.pending_call(), self.console.whole()) {
-                    slot.save(&self.recipe, &mut self.guest, printed)?;
-                }
+                slot.save_if_booted(&self.recipe, &mut self.guest, &self.console)?;
             }
             self.answer_call()?;
         }
@@ -216,10 +221,16 @@ impl<'a> Driver<'a> {
             }
             let Some(stop) = self.run_to_stop(probe, budget)? else { continue };
             let Guest { machine, observer, .. } = &mut self.guest;
-            observer.handle(&stop, machine, &self.files.view)?;
-            probe.see(&stop, &mut self.scene())?;
+            observer.handle(&stop, machine, &Noting(&self.files.view, self.tape.as_ref()))?;
+            if let (Stop::Interrupt { .. }, Some(tape)) = (&stop, &mut self.tape) {
+                tape.add(Event::Interrupt(Check::of(machine, &[])));
+            }
+            self.with_scene(|scene| probe.see(&stop, scene))?;
             match stop {
-                Stop::HostCall if self.is_init() => return Ok(true),
+                Stop::HostCall if self.guest.is_init(&mut self.init_cr3) => return Ok(true),
+                Stop::Limit if self.doorbell_at == Some(self.guest.machine.instructions()) => {
+                    self.ring_due_doorbell()
+                }
                 Stop::Limit if self.guest.machine.instructions() >= budget.limit => return Ok(false),
                 Stop::Limit if self.grant_grace()? => {}
                 Stop::Limit => return Err(self.limit_reached()),
@@ -230,7 +241,7 @@ impl<'a> Driver<'a> {
                 Stop::Interrupt { .. } if self.has_reader() => self.offer_input(Duration::ZERO).map(drop)?,
                 Stop::Device(DeviceEvent::VirtioNotify(queue)) => {
                     // A device whose protocol is broken waits for a reset, and the guest mostly for ever.
-                    let served = self.files.serve(queue, &mut self.guest.machine);
+                    let served = self.files.serve(queue, &mut self.guest.machine, self.tape.as_mut());
                     served.or_else(|error| if self.is_judged() { Ok(()) } else { Err(error) })?
                 }
                 Stop::Device(DeviceEvent::ConsoleFull) => self.drain_console()?,
@@ -248,14 +259,15 @@ impl<'a> Driver<'a> {
 
     /// `None` after an attempt for the probe that needs no more attention.
     fn run_to_stop(&mut self, probe: &mut dyn Probe, budget: Budget) -> Going<Option<Stop>> {
-        let probed_from = probe.wanted_from(&mut self.scene());
+        let probed_from = self.with_scene(|scene| probe.wanted_from(scene));
         let machine = &mut self.guest.machine;
         let time_left = self.deadlines.time.saturating_sub(machine.time());
         let limit = self
             .deadlines
             .instructions
             .min(machine.instructions().saturating_add(time_left))
-            .min(budget.limit);
+            .min(budget.limit)
+            .min(self.doorbell_at.unwrap_or(u64::MAX));
         match machine.run(Budget {
             limit: limit.min(probed_from),
             pause_after: self.next_pause.min(budget.pause_after),
@@ -277,12 +289,6 @@ impl<'a> Driver<'a> {
             self.deadlines.time = self.guest.machine.time().saturating_add(PANIC_GRACE);
         }
         Ok(self.deadlines.had_grace)
-    }
-
-    /// To any other code, a host call is the `nop` that it looks like.
-    fn is_init(&mut self) -> bool {
-        let cr3 = page_table(&self.guest.machine);
-        self.guest.machine.ring() == Ring::User && *self.init_cr3.get_or_insert(cr3) == cr3
     }
 
     /// Whether it is to go on to whatever end a real machine would come to, and a limit makes sure of one.
@@ -337,11 +343,6 @@ impl<'a> Driver<'a> {
     pub(super) fn drain_console(&mut self) -> Going {
         self.console.add(self.guest.machine.devices().0.take_console(), self.watchdog)
     }
-}
-
-fn page_table(machine: &Machine) -> u64 {
-    const PCID: u64 = 0xfff;
-    machine.cr3() & !PCID
 }
 
 pub(super) fn nanoseconds(duration: Duration) -> u64 {

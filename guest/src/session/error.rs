@@ -23,6 +23,16 @@ pub enum SessionError {
     Unsupported(#[from] tracer::Unsupported),
     #[error(transparent)]
     Virtio(#[from] tracer::devices::VirtioError),
+    #[error(transparent)]
+    Recording(#[from] crate::recording::RecordingError),
+    #[error("cannot read a part of the recording: {0}")]
+    Recorded(io::Error),
+    #[error(
+        "the replay left its recording after the moment {after} and by {by}, and was stopped there. It was recorded \
+         with {recorded_with}, and this is {replayed_with}. CPUs differ in undefined flags and in approximations such \
+         as rcpps: replay with the same, or report a bug if you did"
+    )]
+    Diverged { after: String, by: String, recorded_with: String, replayed_with: String },
     #[error("cannot tell the current directory: {0}; change to one that exists")]
     NoDirectory(io::Error),
     #[error("cannot write the console to {path:?}: {cause}")]

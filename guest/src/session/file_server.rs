@@ -10,9 +10,10 @@ use tracer::devices::{VirtioError, VirtioQueue};
 use super::initramfs::INIT;
 use super::options::Options;
 use super::request::Setting;
-use crate::files::{FileView, Graft, GraftSource, Recording, ViewError, ViewOptions};
+use crate::files::{FileView, Graft, GraftSource, HostLog, ViewError, ViewOptions};
 use crate::fuse;
 use crate::kernels::Kernel;
+use crate::recording::{Check, Event, Payload, Tape};
 
 #[derive(Clone)]
 pub(super) struct FileServer {
@@ -30,7 +31,7 @@ impl FileServer {
         options: &Options,
         kernel: &Kernel,
         setting: &Setting,
-        recording: Recording,
+        log: HostLog,
     ) -> Result<Self, ViewError> {
         let modules = Path::new("/lib/modules").join(kernel.image().release());
         let graft = |(name, path)| Graft { guest_path: modules.join(name), source: GraftSource::Host(path) };
@@ -41,25 +42,50 @@ impl FileServer {
             hidden: options.hidden.clone(),
             grafts: kernel.module_tree().into_iter().map(graft).chain(marks).collect(),
             keep_owner: options.as_user,
-            recording,
+            log,
             ..ViewOptions::default()
         })?;
-        Ok(Self { view, history: None, clock_offset: Duration::ZERO, request: Vec::new(), reply: Vec::new() })
+        Ok(Self::of(view))
+    }
+
+    /// Good enough to be mounted.
+    pub(super) fn for_boot() -> Result<Self, ViewError> {
+        FileView::new(&ViewOptions::default()).map(Self::of)
+    }
+
+    fn of(view: FileView) -> Self {
+        Self { view, history: None, clock_offset: Duration::ZERO, request: Vec::new(), reply: Vec::new() }
     }
 
     pub(super) fn set_clock(&mut self, seconds: u64, machine: &Machine) {
         self.clock_offset = Duration::from_secs(seconds).saturating_sub(Duration::from_nanos(machine.time()));
     }
 
-    pub(super) fn serve(&mut self, queue: VirtioQueue, machine: &mut Machine) -> Result<(), VirtioError> {
+    pub(super) fn serve(
+        &mut self,
+        queue: VirtioQueue,
+        machine: &mut Machine,
+        mut tape: Option<&mut Tape>,
+    ) -> Result<(), VirtioError> {
         let now = self.clock_offset + Duration::from_nanos(machine.time());
-        let (devices, ram) = machine.devices();
-        while let Some(request) = devices.pop_request(queue, ram)? {
+        loop {
+            let (devices, ram) = machine.devices();
+            let Some(request) = devices.pop_request(queue, ram)? else { break };
             request.read(ram, &mut self.request);
             if let Some(history) = &mut self.history {
                 history.update(&now.as_nanos().to_le_bytes()).update(&self.request);
             }
             fuse::serve(&mut self.view, &self.request, now, &mut self.reply);
+            if let Some(tape) = &mut tape {
+                let (header, body) = self.reply.split_at(self.reply.len().min(fuse::REPLY_HEADER_BYTES));
+                let check = Check::of(machine, &self.request);
+                tape.add(Event::Reply {
+                    check,
+                    header: header.to_vec(),
+                    body: Payload::Inline(body.to_vec()),
+                });
+            }
+            let (devices, ram) = machine.devices();
             devices.complete_request(request, &[&self.reply], ram);
         }
         // A checkpoint need not copy them.

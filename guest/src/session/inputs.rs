@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::driver::Driver;
 use super::request::Setting;
 use super::streams::{Streams, Transcript};
-use crate::files::{HostRecord, Recording};
+use crate::files::{HostLog, HostRecord};
 
 /// Its serde form is stored. Whoever changes that adds a version to the formats that hold it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -47,11 +47,11 @@ impl Inputs {
         }
     }
 
-    pub(super) fn supply(&self, mut transcript: Transcript) -> (Setting, Recording, Streams) {
+    pub(super) fn supply(&self, mut transcript: Transcript) -> (Setting, HostLog, Streams) {
         transcript.input_file.clone_from(&self.input_file);
         (transcript.input, transcript.is_closed) = (self.input.clone(), true);
-        let recording = Recording::Replaying(self.files.clone(), self.folder.as_path().into());
-        (self.setting.clone(), recording, Streams::transcribed(transcript))
+        let log = HostLog::Replaying(self.files.clone(), self.folder.as_path().into());
+        (self.setting.clone(), log, Streams::transcribed(transcript))
     }
 
     /// See [`Options::clock`](super::Options::clock).

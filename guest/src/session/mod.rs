@@ -14,6 +14,7 @@ mod file_server;
 mod initramfs;
 mod inputs;
 mod options;
+mod player;
 mod power_on;
 mod probe;
 mod rehearsal;
@@ -37,8 +38,10 @@ use self::driver::Driver;
 pub use self::ending::{Ending, Limit};
 pub use self::error::SessionError;
 pub use self::initramfs::INIT_PATH;
+pub(crate) use self::initramfs::boot_files;
 pub use self::inputs::{Inputs, InputsError};
 pub use self::options::{ConsoleTarget, EngineOptions, Limits, MachineOptions, Options};
+pub use self::player::{Bookmark, Player, PlayerOptions};
 pub use self::probe::{NoProbe, Probe, Scene};
 pub use self::rehearsal::{Checkpoint, Rehearsal};
 pub use self::streams::Transcript;
@@ -132,7 +135,7 @@ impl Driver<'_> {
 fn finish(driver: Driver, mut ending: Ending) -> Result<Outcome, SessionError> {
     let (kernel, options) = (driver.recipe.kernel, driver.options);
     let command_instructions = driver.command_instructions();
-    let Driver { guest, mut files, console, streams, .. } = driver;
+    let Driver { guest, mut files, console, streams, tape, command_start, .. } = driver;
     drop(streams);
     if let Err(error) = files.view.finish()
         && !matches!(ending, Ending::Failed(_))
@@ -150,7 +153,14 @@ fn finish(driver: Driver, mut ending: Ending) -> Result<Outcome, SessionError> {
         }
     }
     let instructions = machine.instructions();
+    // Coverage is kept even if the recording could not be.
+    let recording =
+        tape.map_or(Ok(None), |tape| tape.finish(instructions, command_start)).unwrap_or_else(|error| {
+            ending = error.into();
+            None
+        });
     let info = RunInfo {
+        recording,
         name: options.name.clone(),
         command: options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
         kernel: coverage_db::Kernel {

@@ -1,7 +1,7 @@
 //! What the caller decides about a run.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +15,8 @@ pub struct Options {
     pub command: Vec<OsString>,
     /// The run's name in the database.
     pub name: Option<String>,
+    /// Whether the run gets a [recording](crate::recording).
+    pub record: bool,
     pub machine: MachineOptions,
     pub limits: Limits,
     /// The guest's time when the command starts, in seconds since 1970. By default, the host's next
@@ -72,4 +74,11 @@ pub struct Limits {
 pub enum ConsoleTarget {
     StandardOutput,
     File(PathBuf),
+}
+
+impl ConsoleTarget {
+    /// `-` is standard output.
+    pub fn named(path: &Path) -> Self {
+        if path == Path::new("-") { Self::StandardOutput } else { Self::File(path.into()) }
+    }
 }

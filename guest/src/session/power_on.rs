@@ -2,18 +2,19 @@
 //!
 //! Nothing here depends on the command, the clock or the host's files.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use coverage_db::RunWriter;
+use coverage_db::{Database, RunWriter};
 use init::protocol::VIEW_TAG;
 use serde::{Deserialize, Serialize};
 use tracer::devices::VirtioConfig;
-use tracer::{CpuModel, Machine, MachineConfig, PhysicalAddress};
+use tracer::{CpuModel, Machine, MachineConfig, PhysicalAddress, Ring};
 
 use super::demand::{self, InputLayout};
 use super::error::SessionError;
 use super::initramfs;
 use super::options::MachineOptions;
+use super::snapshot::Slot;
 use crate::boot;
 use crate::kernels::Kernel;
 use crate::linux::Observer;
@@ -22,6 +23,25 @@ pub(super) struct Guest {
     pub(super) machine: Machine,
     pub(super) observer: Observer,
     pub(super) landmarks: Landmarks,
+}
+
+type Started<'a> = (Guest, Option<Vec<u8>>, Option<Slot<'a>>);
+
+impl Guest {
+    pub(super) fn page_table(&self) -> u64 {
+        const PCID: u64 = 0xfff;
+        self.machine.cr3() & !PCID
+    }
+
+    /// At a host call. The first one shows init's page tables, and to any other code it is the `nop` that it looks like.
+    pub(super) fn is_init(&self, init_cr3: &mut Option<u64>) -> bool {
+        self.machine.ring() == Ring::User && *init_cr3.get_or_insert(self.page_table()) == self.page_table()
+    }
+
+    /// Tells init that the host has news.
+    pub(super) fn ring_doorbell(&mut self) {
+        self.machine.devices().0.queue_console_input(b"!");
+    }
 }
 
 /// What a run needs to know of its kernel, where the kernel tells.
@@ -67,9 +87,25 @@ impl<'a> Recipe<'a> {
         })
     }
 
-    pub(super) fn power_on(&self, writer: RunWriter) -> Result<Guest, SessionError> {
+    /// A guest from a snapshot, with what its console had printed. Or else one before its first instruction, with
+    /// the place for its snapshot.
+    pub(super) fn start<'b>(
+        &self,
+        snapshots: Option<&'b Path>,
+        database: &Database,
+    ) -> Result<Started<'b>, SessionError> {
+        let slot = snapshots.and_then(|folder| Slot::of(self, folder));
+        if let Some(slot) = &slot
+            && let Some((guest, printed)) = slot.restore(self, database.begin_run()?)
+        {
+            return Ok((guest, Some(printed), None));
+        }
+        Ok((self.power_on(database.begin_run()?)?, None, slot))
+    }
+
+    fn power_on(&self, writer: RunWriter) -> Result<Guest, SessionError> {
         let mut machine = Machine::new(&self.config)?;
-        let initramfs = initramfs::build(&self.kernel.boot_modules()?);
+        let initramfs = initramfs::boot_files(self.kernel)?;
         boot::load(&mut machine, self.kernel.image(), &initramfs, &self.command_line)?;
         let observer = Observer::new(self.kernel, &mut machine, writer)?;
         let landmarks =

@@ -1,12 +1,14 @@
 //! The door through which a client watches and changes a guest, one instruction at a time if it must.
 
+use std::ops::Range;
+
 use tracer::{Approached, Machine, PhysicalAddress, Stop, VirtualAddress};
 
 use super::driver::Driver;
 use super::ending::Going;
 use super::power_on::{Guest, Landmarks};
-use crate::files::FileView;
-use crate::linux::{Location, Observer, ObserverError};
+use crate::linux::{FileContents, Location, Observer, ObserverError, ThreadId};
+use crate::recording::{Change, Check, Event, Noting};
 
 pub trait Probe {
     /// Hears of every stop, after the observer.
@@ -22,6 +24,16 @@ pub trait Probe {
 
     /// The attempt that it last stood before has been made.
     fn after_attempt(&mut self, has_completed: bool, scene: &mut Scene);
+
+    /// A [`Player`](super::Player) asks before each fetch that it wants to stand before, and returns if it has.
+    fn has_arrived(&mut self, _: &mut Scene) -> bool {
+        false
+    }
+
+    /// Likewise after each stop.
+    fn halts_at_stop(&self) -> bool {
+        false
+    }
 }
 
 /// For a run that nothing watches.
@@ -49,12 +61,35 @@ pub struct Scene<'a> {
     pub observer: &'a mut Observer,
     /// The instruction count at which the command started, if it has.
     pub command_start: Option<u64>,
-    files: &'a FileView,
+    files: &'a dyn FileContents,
     landmarks: &'a Landmarks,
+    /// For a recording.
+    changes: Vec<Event>,
 }
 
-impl Scene<'_> {
-    /// See [`Observer::locate_page`].
+impl<'a> Scene<'a> {
+    pub(super) fn new(guest: &'a mut Guest, files: &'a dyn FileContents, command_start: Option<u64>) -> Self {
+        let Guest { machine, observer, landmarks } = guest;
+        Self { machine, observer, command_start, files, landmarks, changes: Vec::new() }
+    }
+
+    /// The one way in which a probe may change the guest, and only before an attempt. `None` if there is no such place.
+    pub fn change(&mut self, change: Change) -> Option<()> {
+        let (at, before) = (self.machine.instructions(), Check::of(self.machine, &[]));
+        change.apply(self.machine).map(|()| self.changes.push(Event::Change { at, before, change }))
+    }
+
+    /// Each mapping of a file that the thread may execute, with its first byte.
+    pub fn mapped_code(&mut self, thread: ThreadId) -> Result<Vec<(Range<u64>, Location)>, ObserverError> {
+        self.observer.mapped_code(self.machine, self.files, thread)
+    }
+
+    /// What the thread would read there, from within one page, even if it has yet to be paged in.
+    pub fn read_as(&self, thread: ThreadId, address: VirtualAddress, bytes: &mut [u8]) -> Option<()> {
+        self.observer.read_as(self.machine, self.files, thread, address, bytes)
+    }
+
+    /// What the page at `ip` holds; see [`Observer::locate_label`].
     pub fn locate_page(
         &mut self,
         ip: VirtualAddress,
@@ -88,24 +123,31 @@ impl Scene<'_> {
 }
 
 impl Driver<'_> {
-    pub(super) fn scene(&mut self) -> Scene<'_> {
-        let Guest { machine, observer, landmarks } = &mut self.guest;
-        Scene { machine, observer, command_start: self.command_start, files: &self.files.view, landmarks }
+    pub(super) fn with_scene<T>(&mut self, work: impl FnOnce(&mut Scene) -> T) -> T {
+        let files = Noting(&self.files.view, self.tape.as_ref());
+        let mut scene = Scene::new(&mut self.guest, &files, self.command_start);
+        let result = work(&mut scene);
+        let changes = scene.changes;
+        if let Some(tape) = &mut self.tape {
+            changes.into_iter().for_each(|change| tape.add(change));
+        }
+        result
     }
 
     /// Lets the probe stand before one attempt, and makes it. Returns any stop that came of that.
     pub(super) fn attempt_with(&mut self, probe: &mut dyn Probe) -> Going<Option<Stop>> {
-        let scene = &mut self.scene();
-        let next = match scene.machine.approach() {
-            Ok(next) => next,
-            Err(stop) => return Ok(Some(stop)),
-        };
-        if probe.before_attempt(&next, scene)? {
-            return Ok(None);
-        }
-        let before = scene.machine.instructions();
-        let stop = scene.machine.attempt();
-        probe.after_attempt(scene.machine.instructions() != before, scene);
-        Ok(stop)
+        self.with_scene(|scene| {
+            let next = match scene.machine.approach() {
+                Ok(next) => next,
+                Err(stop) => return Ok(Some(stop)),
+            };
+            if probe.before_attempt(&next, scene)? {
+                return Ok(None);
+            }
+            let before = scene.machine.instructions();
+            let stop = scene.machine.attempt();
+            probe.after_attempt(scene.machine.instructions() != before, scene);
+            Ok(stop)
+        })
     }
 }

@@ -27,6 +27,7 @@ pub struct Checkpoint {
     console: Console,
     streams: Streams,
     demand: Option<Demand>,
+    doorbell_at: Option<u64>,
     deadlines: Deadlines,
 }
 
@@ -61,8 +62,8 @@ impl<'a> Rehearsal<'a> {
         self.driver.guest.machine.instructions()
     }
 
-    pub fn scene(&mut self) -> Scene<'_> {
-        self.driver.scene()
+    pub fn with_scene<T>(&mut self, work: impl FnOnce(&mut Scene) -> T) -> T {
+        self.driver.with_scene(work)
     }
 
     pub fn behaviour(&self) -> Behaviour {
@@ -74,6 +75,7 @@ impl<'a> Rehearsal<'a> {
     pub fn checkpoint(&mut self) -> Checkpoint {
         let driver = &mut self.driver;
         driver.files.history.get_or_insert_default();
+        driver.guest.observer.stop_naming_code();
         Checkpoint {
             machine: driver.guest.machine.checkpoint().expect("nothing is pending at a limit"),
             tasks: driver.guest.observer.checkpoint(),
@@ -81,6 +83,7 @@ impl<'a> Rehearsal<'a> {
             console: driver.console.silent_copy(),
             streams: driver.streams.copy(),
             demand: driver.demand.clone(),
+            doorbell_at: driver.doorbell_at,
             deadlines: driver.deadlines,
         }
     }
@@ -96,7 +99,8 @@ impl<'a> Rehearsal<'a> {
         driver.demand.iter().for_each(|demand| demand.set_stops(machine));
         driver.files.clone_from(&checkpoint.files);
         (driver.console, driver.streams) = (checkpoint.console.silent_copy(), checkpoint.streams.copy());
-        (driver.deadlines, driver.next_pause) = (checkpoint.deadlines, 0);
+        (driver.deadlines, driver.doorbell_at, driver.next_pause) =
+            (checkpoint.deadlines, checkpoint.doorbell_at, 0);
     }
 
     /// A hash of all that the rest of the run depends on, and all that it has put out. It compares with
@@ -109,7 +113,9 @@ impl<'a> Rehearsal<'a> {
         hasher.update(&postcard::to_stdvec(&(machine.save()?, machine.ram().digest())).ok()?);
         hasher.update(driver.files.history.as_ref()?.finalize().as_bytes());
         driver.streams.hash_progress(&mut hasher);
-        hasher.update(format!("{:?}", (driver.deadlines, observer.table().phase)).as_bytes());
+        hasher.update(
+            format!("{:?}", (driver.deadlines, driver.doorbell_at, observer.table().phase)).as_bytes(),
+        );
         Some(hasher.update(driver.console.since_command_start()).finalize().into())
     }
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::driver::{Driver, nanoseconds};
 use super::ending::Going;
 use super::error::SessionError;
+use crate::recording::Event;
 
 impl Driver<'_> {
     pub(super) fn has_reader(&self) -> bool {
@@ -27,12 +28,34 @@ impl Driver<'_> {
         Ok(fetched)
     }
 
+    /// It rings after the next instruction. A replay can find that point by its count alone.
     fn ring_doorbell(&mut self) {
-        self.guest.machine.devices().0.queue_console_input(b"!");
+        self.doorbell_at.get_or_insert(self.guest.machine.instructions() + 1);
+    }
+
+    pub(super) fn ring_due_doorbell(&mut self) {
+        if let Some(at) = self.doorbell_at.take() {
+            self.guest.ring_doorbell();
+            self.tape.iter_mut().for_each(|tape| tape.add(Event::Doorbell { at }));
+        }
+    }
+
+    /// At a halt.
+    pub(super) fn idle(&mut self, timer: Option<u64>) -> Going {
+        let (at, from) = (self.guest.machine.instructions(), self.guest.machine.time());
+        if self.doorbell_at.is_none() {
+            self.wait(timer)?;
+        }
+        if self.doorbell_at.take().is_some() {
+            let until = self.guest.machine.time();
+            self.guest.ring_doorbell();
+            self.tape.iter_mut().for_each(|tape| tape.add(Event::Wake { at, from, until }));
+        }
+        Ok(())
     }
 
     /// Skips to the next timer, unless the guest waits for input. Then its time passes as the host's does.
-    pub(super) fn idle(&mut self, until: Option<u64>) -> Going {
+    fn wait(&mut self, until: Option<u64>) -> Going {
         let start = self.guest.machine.time();
         let end = until.unwrap_or(u64::MAX).min(self.deadlines.time).max(start);
         // Where the kernel's structures are unknown, having nothing to do is the only sign of waiting.

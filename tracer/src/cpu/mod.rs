@@ -12,7 +12,7 @@ pub(crate) mod system;
 pub use model::CpuModel;
 
 /// A general register, in encoding order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Gpr {
     Rax,
     Rcx,

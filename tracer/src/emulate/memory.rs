@@ -74,16 +74,29 @@ impl Core {
         if self.system.has_breakpoints() {
             self.match_watchpoints(reference.address.0, len, intent);
         }
-        self.note_access(reference, len as u64);
+        self.note_access(reference, len as u64, intent);
         Ok(Span { start: first.physical, split: second.map(|walk| (room as usize, walk.physical)) })
     }
 
     /// What the CPU does with the kernel's rights on behalf of ring 3 is left out.
     #[inline]
-    pub(super) fn note_access(&mut self, reference: Reference, len: u64) {
+    pub(super) fn note_access(&mut self, reference: Reference, len: u64, intent: Intent) {
+        self.match_client_watchpoints(reference.address, len, intent == Intent::Write);
         if let Some(accesses) = self.accesses.as_mut().filter(|_| reference.ring == self.system.ring) {
             accesses.push((reference.address, len));
         }
+    }
+
+    #[inline]
+    pub(crate) fn match_client_watchpoints(&mut self, start: VirtualAddress, len: u64, is_write: bool) {
+        if let Some(first) = self.watched_byte(start, len, is_write) {
+            self.watch_hit.get_or_insert((VirtualAddress(first), is_write, self.instructions));
+        }
+    }
+
+    #[inline]
+    pub(crate) fn watched_byte(&self, start: VirtualAddress, len: u64, is_write: bool) -> Option<u64> {
+        self.watchpoints.iter().filter(|it| it.is_for(is_write)).find_map(|it| it.first_of(start.0, len))
     }
 
     pub(crate) fn load(&mut self, span: Span, bytes: &mut [u8]) -> Attempt {

@@ -81,6 +81,9 @@ pub(crate) struct Core {
     pub(crate) controls_changed: bool,
     /// The address and size of each access, while a client wants them.
     pub(crate) accesses: Option<Vec<(VirtualAddress, u64)>>,
+    pub(crate) watchpoints: Vec<crate::Watchpoint>,
+    /// The first byte of one that has been accessed, whether that was a write, and the count then.
+    pub(crate) watch_hit: Option<(VirtualAddress, bool, u64)>,
     /// The outcome of the instruction that is being attempted.
     outcome: Outcome,
 }
@@ -121,6 +124,8 @@ impl Core {
             stops_on_cr3_writes: false,
             controls_changed: true,
             accesses: None,
+            watchpoints: Vec::new(),
+            watch_hit: None,
             outcome: Outcome::default(),
         }
     }

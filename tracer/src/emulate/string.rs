@@ -183,8 +183,10 @@ impl Core {
         }
         let below = if backward { count.saturating_sub(1) * size } else { 0 };
         let lowest = |address: PhysicalAddress| PhysicalAddress(address.0 - below);
-        for reference in source.into_iter().chain([destination]) {
-            self.note_access(reference.offset(below.wrapping_neg()), count * size);
+        for (reference, intent) in
+            source.zip(Some(Intent::Read)).into_iter().chain([(destination, Intent::Write)])
+        {
+            self.note_access(reference.offset(below.wrapping_neg()), count * size, intent);
         }
         let (len, pattern) = ((count * size) as usize, self.registers[Gpr::Rax].to_le_bytes());
         let in_ram = match from {

@@ -31,6 +31,12 @@ pub(super) struct ExceptionChain {
     returns: u32,
 }
 
+impl ExceptionChain {
+    pub(super) fn length_at(self, instructions: u64) -> u32 {
+        if self.at == instructions { self.length } else { 0 }
+    }
+}
+
 /// `Err` returns to the client.
 pub(super) type Flow<T = ()> = Result<T, Stop>;
 
@@ -47,6 +53,9 @@ impl Machine {
 
     #[inline(always)]
     fn advance(&mut self, budget: Budget) -> Flow {
+        if let Some(hit) = self.take_watch_hit() {
+            return Err(hit);
+        }
         if self.core.pending_stop.is_some() || self.core.pending_exception.is_some() {
             self.pending_link = None;
             return self.attend_to_pending();

@@ -122,8 +122,8 @@ impl Machine {
         let Ok(next) = straddles.then(|| self.fetch_from(page + PAGE_SIZE)).transpose() else {
             return Ok(None);
         };
-        if self.core.ram.has_watched_writes() {
-            // Marking the page tables has written to code.
+        // Marking the page tables may have written to code.
+        if self.place_breakpoints(frame) || self.core.ram.has_watched_writes() {
             return Ok(None);
         }
         for (walk, frame) in std::iter::once((walk, frame)).chain(next) {

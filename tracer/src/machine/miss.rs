@@ -116,6 +116,9 @@ impl Machine {
             self.learn_from_trap(reference.address, &span, trapped_at);
         }
         let span = span?;
+        if access.reads && access.writes {
+            self.core.match_client_watchpoints(reference.address, size as u64, false);
+        }
         // Some instructions write only if all goes well, and then the old bytes must be stored again.
         if access.reads || self.core.is_ram(span) {
             self.core.load(span, &mut self.miss.buffer.0[..size])?;
@@ -179,6 +182,16 @@ impl Machine {
         if is_misaligned(access, reference) {
             return None;
         }
+        let is_watched = |start, len, is_write| self.core.watched_byte(start, len, is_write).is_some();
+        let is_hit = |start, len| {
+            access.reads && is_watched(start, len, false) || access.writes && is_watched(start, len, true)
+        };
+        let page = reference.address.page();
+        let [hides_reads, hides_writes] = [false, true].map(|is_write| is_watched(page, PAGE_SIZE, is_write));
+        let is_hidden = hides_reads || hides_writes && access.writes;
+        if is_hit(reference.address, access.size.into()) || site.is_shared && is_hidden {
+            return None;
+        }
         if bytes.end > PAGE_SIZE as usize {
             return if site.is_shared { None } else { self.cross_pages(access, reference) };
         }
@@ -192,8 +205,8 @@ impl Machine {
         if access.writes {
             ram.save(frame);
         }
-        if !(access.writes && ram.is_watched(frame)) {
-            self.mmu.fill(ram, view, &walk, frame);
+        if !(is_hidden || access.writes && ram.is_watched(frame)) {
+            self.mmu.fill(ram, view, &walk, frame, !hides_writes);
         }
         // The fill may have found the frame to be a page table.
         if access.writes && ram.is_watched(frame) {

@@ -2,6 +2,7 @@
 
 mod coherence;
 mod config;
+mod debugging;
 mod dispatch;
 mod lookup;
 mod miss;
@@ -15,10 +16,11 @@ use std::fmt::Write;
 
 use self::coherence::RandomFlushes;
 pub use self::config::{Budget, LongModeEntry, MachineConfig, SetupError};
+pub use self::debugging::{AllRegisters, Position, Watchpoint};
 use self::dispatch::ExceptionChain;
 use self::miss::MissState;
 pub use self::probing::Approached;
-pub use self::rewind::Checkpoint;
+pub use self::rewind::{Bookmark, Checkpoint};
 use self::translated::PendingLink;
 use crate::address::PAGE_SIZE;
 use crate::cache::CodeCache;
@@ -60,6 +62,9 @@ pub struct Machine {
     /// Exceptions and unfinished instructions since the last pause. They use none of the budget.
     setbacks: u32,
     exception_chain: ExceptionChain,
+    breakpoints: Vec<VirtualAddress>,
+    /// The stops that only they need.
+    breakpoint_stops: Vec<(Frame, u16)>,
     random_flushes: Option<RandomFlushes>,
     has_named_sections: bool,
 }
@@ -98,6 +103,8 @@ impl Machine {
             reported_stop: None,
             setbacks: 0,
             exception_chain: ExceptionChain::default(),
+            breakpoints: Vec::new(),
+            breakpoint_stops: Vec::new(),
             random_flushes: config.flush_seed.map(RandomFlushes::new),
             has_named_sections: false,
         })
@@ -204,6 +211,7 @@ impl Machine {
         let parts =
             split_at_pages(address, bytes.len()).map(|(address, part)| Some((in_ram(address)?, part)));
         let parts: Vec<_> = parts.collect::<Option<_>>()?;
+        self.core.match_client_watchpoints(address, bytes.len() as u64, true);
         parts.into_iter().try_for_each(|(address, part)| self.core.ram.write(address, &bytes[part]).ok())
     }
 
@@ -221,7 +229,9 @@ impl Machine {
 
     fn set_stop(&mut self, address: PhysicalAddress, wanted: bool) {
         if let Some(frame) = self.ram().frame_at(address) {
-            self.cache.set_stop(frame, address.page_offset() as u16, wanted);
+            let offset = address.page_offset() as u16;
+            self.breakpoint_stops.retain(|&stop| stop != (frame, offset));
+            self.cache.set_stop(frame, offset, wanted);
         }
     }
 

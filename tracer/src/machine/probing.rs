@@ -41,7 +41,7 @@ impl Machine {
     }
 
     /// Whether the instruction that was [approached](Self::approach) would complete with no exception on
-    /// the way. This leaves no trace but the accessed and dirty bits of its operands.
+    /// the way. This leaves no trace.
     pub fn would_complete(&mut self) -> bool {
         let (Ok((_, decoded)), Some(state)) = (self.fetch_for_client(), self.save()) else { return false };
         self.core.ram.begin_trial();
@@ -57,7 +57,7 @@ impl Machine {
                 }
             };
         self.core.ram.undo_trial();
-        (self.core.pending_exception, self.core.pending_stop) = (None, None);
+        (self.core.pending_exception, self.core.pending_stop, self.core.watch_hit) = (None, None, None);
         self.load(state);
         completes
     }

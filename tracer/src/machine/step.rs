@@ -47,6 +47,7 @@ impl Machine {
         let offset = ip.page_offset() as u16;
         let (walk, frame) = self.fetch_from(ip).map_err(|trap| self.fetch_failed(trap))?;
         let label = self.label_of(frame, &walk)?;
+        self.place_breakpoints(frame);
         let mut next_frame = None;
         let decoded = loop {
             if let Some(decoded) = decode(&self.core.ram, frame, next_frame, offset, mode) {

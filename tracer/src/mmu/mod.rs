@@ -77,6 +77,8 @@ pub(crate) struct Mmu {
     /// For each frame, how many pages in windows allow writes to it.
     window_writers: Vec<u32>,
     host_mmu: HostMmu,
+    /// Watchpoints need the software TLB.
+    pub(crate) has_windows_suspended: bool,
     /// The root entries that the kernel's view depends on, with their indices.
     kernel_root_entries: Vec<(usize, u64)>,
     /// Addresses whose mapping may have changed, for the code cache to take.
@@ -102,6 +104,7 @@ impl Mmu {
             views: tlbs.into_iter().map(view).collect(),
             window_writers: vec![0; ram.frame_count()],
             host_mmu,
+            has_windows_suspended: false,
             table_uses: FxHashMap::default(),
             recent_uses: Box::new([None; _]),
             writers: vec![[0; WRITERS]; ram.frame_count()],
@@ -190,10 +193,10 @@ impl Mmu {
     }
 
     /// Caches a marked walk that led to `frame`.
-    pub(crate) fn fill(&mut self, ram: &mut Ram, view: ViewId, walk: &Walk, frame: Frame) {
+    pub(crate) fn fill(&mut self, ram: &mut Ram, view: ViewId, walk: &Walk, frame: Frame, may_write: bool) {
         self.depend_on(ram, view, walk);
         let (page, host_page) = (walk.address.page().0, ram.host_address(frame));
-        let writable = walk.allows_silent_writes() && !ram.is_watched(frame);
+        let writable = may_write && walk.allows_silent_writes() && !ram.is_watched(frame);
         self.views[view.index()].tlb.insert(page, host_page, writable);
         let writer = u32::from(view.0) << 16 | tlb_index(page) as u32;
         let writers = &mut self.writers[frame.0 as usize];

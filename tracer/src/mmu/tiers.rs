@@ -144,7 +144,7 @@ impl Mmu {
     }
 
     pub(crate) fn open_windows(&mut self, view: ViewId) {
-        if self.host_mmu == HostMmu::Never {
+        if self.host_mmu == HostMmu::Never || self.has_windows_suspended {
             return;
         }
         let state = &mut self.views[view.index()];

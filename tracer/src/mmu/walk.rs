@@ -183,6 +183,7 @@ impl Walk {
             let bits = if depth == self.depth && self.dirty { ACCESSED | DIRTY } else { ACCESSED } as u8;
             let offset = 8 * entry_index(self.address, depth);
             if ram.frame(table)[offset] & bits != bits {
+                ram.note_for_trial(table, offset);
                 ram.frame_unlogged(table)[offset] |= bits;
                 if ram.has_watch(table, Watch::Code) {
                     ram.log_write(table, offset..offset + 1);

@@ -54,12 +54,14 @@ impl Ram {
         }
     }
 
-    /// Makes what RAM holds now the state that [`undo`](Self::undo) goes back to.
-    pub(crate) fn commit(&mut self) {
+    /// Makes what RAM holds now the state that [`undo`](Self::undo) goes back to. `changed` hears of each
+    /// frame that differs, with its old and new bytes.
+    pub(crate) fn commit(&mut self, mut changed: impl FnMut(Frame, &[u8], &[u8])) {
         let Some(mut journal) = self.journal.take() else { return };
         for saved in &mut journal.copies {
             if let Some(change) = saved.change(self.frame(saved.frame)) {
                 journal.digest = journal.digest.wrapping_add(change);
+                changed(saved.frame, &saved.bytes, self.frame(saved.frame));
                 saved.bytes.copy_from_slice(self.frame(saved.frame));
                 saved.unchanged = 0;
             }
@@ -76,17 +78,20 @@ impl Ram {
                 continue;
             }
             saved.unchanged = 0;
-            if self.is_watched(saved.frame) {
-                for bytes in differences(self.frame(saved.frame), &saved.bytes) {
-                    self.log_write(saved.frame, bytes);
-                }
-            }
-            self.frame_unlogged(saved.frame).copy_from_slice(&saved.bytes);
+            self.overwrite(saved.frame, &saved.bytes);
         }
         let idle = journal.copies.extract_if(.., |saved| saved.unchanged >= PATIENCE);
         let idle = idle.map(|saved| saved.frame).collect();
         self.journal = Some(journal);
         idle
+    }
+
+    /// Only the bytes that differ count as written.
+    pub(super) fn overwrite(&mut self, frame: Frame, bytes: &[u8]) {
+        if self.has_watch(frame, Watch::Code) || self.has_watch(frame, Watch::PageTable) {
+            differences(self.frame(frame), bytes).into_iter().for_each(|range| self.log_write(frame, range));
+        }
+        self.frame_unlogged(frame).copy_from_slice(bytes);
     }
 
     /// A hash of all RAM. It compares with that of a machine whose first checkpoint was in the same state.

@@ -4,6 +4,7 @@
 //! gets no write entry for such a page; all other writers come through here, and are logged.
 
 mod alias;
+mod images;
 mod journal;
 
 use std::fs::File;
@@ -11,6 +12,8 @@ use std::io;
 use std::ops::Range;
 
 use self::alias::SharedChunks;
+pub(crate) use self::images::Image;
+use self::images::Images;
 use self::journal::Journal;
 use crate::address::{PAGE_SIZE, PhysicalAddress};
 use crate::mapping::Mapping;
@@ -51,6 +54,7 @@ pub struct Ram {
     overwritten: Option<Vec<(PhysicalAddress, Vec<u8>)>>,
     /// From the first checkpoint on.
     journal: Option<Journal>,
+    images: Images,
 }
 
 impl Ram {
@@ -66,6 +70,7 @@ impl Ram {
             shared: None,
             overwritten: None,
             journal: None,
+            images: Images::default(),
         })
     }
 
@@ -117,6 +122,12 @@ impl Ram {
     /// Notes all writes but those of generated code, until they are [undone](Self::undo_trial).
     pub(crate) fn begin_trial(&mut self) {
         self.overwritten = Some(Vec::new());
+    }
+
+    /// Call before an [unlogged](Self::frame_unlogged) write to one byte.
+    pub(crate) fn note_for_trial(&mut self, frame: Frame, offset: usize) {
+        let (address, byte) = (self.physical_address(frame) + offset as u64, self.frame(frame)[offset]);
+        self.overwritten.iter_mut().for_each(|overwritten| overwritten.push((address, vec![byte])));
     }
 
     pub(crate) fn undo_trial(&mut self) {

@@ -34,8 +34,7 @@ pub(super) fn survey(
     let mut rehearsal = stage.rehearsal(stage.command_start())?;
     let ending = rehearsal.run(&mut NoProbe, exactly_to(stage.command_start()));
     stage.goes_on(&rehearsal, ending)?;
-    let scene = rehearsal.scene();
-    scene.observer.take_counts(scene.machine);
+    rehearsal.with_scene(|scene| scene.observer.take_counts(scene.machine));
 
     let length = ((stage.end() - stage.command_start()) / SLICES).max(SHORTEST_SLICE);
     let (mut filter, mut slices, mut sum, mut executions) = (Filter::new(scope), Vec::new(), 0, 0);
@@ -44,21 +43,24 @@ pub(super) fn survey(
         let start = rehearsal.instructions();
         let ending = rehearsal.run(&mut NoProbe, at_least_to(start + length));
         has_ended = stage.has_ended(&rehearsal, ending)?;
-        let (moments, first, scene) = (start..rehearsal.instructions(), sum, rehearsal.scene());
+        let (moments, first) = (start..rehearsal.instructions(), sum);
         let (mut selected, mut lightest, mut heaviest, mut failure) = (0, u64::MAX, 0, None);
-        for (table, counts) in scene.observer.take_counts(scene.machine) {
-            counts.for_each_page(|page| {
-                let label = page.label();
-                let found = filter.page(table, label, scene.observer);
-                let Ok(Some(selects)) = found.map_err(|error| failure = Some(error)) else { return };
-                for row in page.rows().iter().filter(|row| row.count != 0 && selects(row.offset)) {
-                    let weight = weigh(table, &Approached { label, offset: row.offset, bytes: row.bytes });
-                    sum += u128::from(weight) * u128::from(row.count);
-                    selected += row.count;
-                    (lightest, heaviest) = (lightest.min(weight), heaviest.max(weight));
-                }
-            });
-        }
+        rehearsal.with_scene(|scene| {
+            for (table, counts) in scene.observer.take_counts(scene.machine) {
+                counts.for_each_page(|page| {
+                    let label = page.label();
+                    let found = filter.page(table, label, scene.observer);
+                    let Ok(Some(selects)) = found.map_err(|error| failure = Some(error)) else { return };
+                    for row in page.rows().iter().filter(|row| row.count != 0 && selects(row.offset)) {
+                        let weight =
+                            weigh(table, &Approached { label, offset: row.offset, bytes: row.bytes });
+                        sum += u128::from(weight) * u128::from(row.count);
+                        selected += row.count;
+                        (lightest, heaviest) = (lightest.min(weight), heaviest.max(weight));
+                    }
+                });
+            }
+        });
         failure.map_or(Ok(()), Err)?;
         executions += selected;
         if sum != first {

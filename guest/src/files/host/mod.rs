@@ -28,7 +28,7 @@ use super::{Errno, Result, ViewError};
 use bounds::Bounds;
 pub(super) use bounds::{KERNEL_DIRECTORIES, MAX_FOLLOWED_LINKS, real_path};
 pub(super) use changes::Edit;
-pub(crate) use record::{HostRecord, Recording};
+pub(crate) use record::{HostLog, HostRecord};
 
 const MAX_OPEN_FILES: usize = 32;
 const MAX_HELD_FILES: usize = 128;
@@ -105,7 +105,7 @@ pub(super) struct Host {
     held_files: Arc<()>,
     is_kernel_device: RefCell<FxHashMap<u64, bool>>,
     changed_files: RefCell<BTreeSet<PathBuf>>,
-    recording: Recording,
+    log: HostLog,
 }
 
 pub(super) fn caller() -> Owner {
@@ -140,12 +140,12 @@ impl Host {
     pub(super) fn new(
         writable: &[PathBuf],
         hidden: &[PathBuf],
-        recording: Recording,
+        log: HostLog,
     ) -> std::result::Result<Self, ViewError> {
         let mut bounds = Bounds::new(writable, hidden)?;
-        recording.settle_hidden(&mut bounds.hidden);
+        log.settle_hidden(&mut bounds.hidden);
         Ok(Self {
-            recording,
+            log,
             bounds: Arc::new(bounds),
             last_directory: RefCell::default(),
             open_files: RefCell::default(),
@@ -172,7 +172,7 @@ impl Host {
     }
 
     pub(super) fn record(&self) -> Option<HostRecord> {
-        self.recording.noted()
+        self.log.noted()
     }
 
     pub(super) fn close_files(&self) {
@@ -189,7 +189,7 @@ impl Host {
 
     /// What is at a path, unless it is nothing, a special file, or one of the host kernel's.
     pub(super) fn find(&self, path: &Path) -> Result<Option<Found>> {
-        self.recording.find(path, || match self.examine(path) {
+        self.log.find(path, || match self.examine(path) {
             Err(error) if is_gone(error) => Ok(None),
             result => result,
         })
@@ -224,7 +224,7 @@ impl Host {
     }
 
     pub(super) fn sorted_names(&self, path: &Path) -> Result<Vec<OsString>> {
-        self.recording.list(path, || self.list(path))
+        self.log.list(path, || self.list(path))
     }
 
     fn list(&self, path: &Path) -> Result<Vec<OsString>> {
@@ -265,7 +265,7 @@ impl Host {
         let index = open_files.iter().position(|open| open.key == key);
         let open = match index.and_then(|index| open_files.remove(index)) {
             Some(open) => open,
-            None if let Some(copy) = self.recording.copy_of(&file.path) => {
+            None if let Some(copy) = self.log.copy_of(&file.path) => {
                 OpenFile { key, file: Arc::new(File::open(copy).map_err(errno)?) }
             }
             None => {
@@ -276,7 +276,7 @@ impl Host {
                 if Stamp::of(&fs::fstat(&opened)?) != file.stamp {
                     return Err(self.changed(file));
                 }
-                self.recording.note_read(&file.path);
+                self.log.note_read(&file.path);
                 OpenFile { key, file: Arc::new(opened.into()) }
             }
         };
@@ -289,7 +289,7 @@ impl Host {
     pub(super) fn read(&self, file: &HostFile, offset: u64, buffer: &mut [u8]) -> Result<()> {
         let open = self.open(file, false)?;
         let read = open.read_exact_at(buffer, offset);
-        if self.recording.copy_of(&file.path).is_none() && Stamp::of(&fs::fstat(&open)?) != file.stamp {
+        if self.log.copy_of(&file.path).is_none() && Stamp::of(&fs::fstat(&open)?) != file.stamp {
             return Err(self.changed(file));
         }
         read.map_err(errno)

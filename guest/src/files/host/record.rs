@@ -30,7 +30,7 @@ pub(crate) struct HostRecord {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) enum Recording {
+pub(crate) enum HostLog {
     #[default]
     Off,
     Noting(Arc<Mutex<HostRecord>>),
@@ -52,7 +52,7 @@ fn note<T: Clone>(answers: &mut Answers<T>, path: &Path, answer: Result<T>) -> R
     answer
 }
 
-impl Recording {
+impl HostLog {
     pub(crate) fn noting() -> Self {
         let (hidden, found, listings, read) = Default::default();
         Self::Noting(Arc::new(Mutex::new(HostRecord { caller: caller(), hidden, found, listings, read })))

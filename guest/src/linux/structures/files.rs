@@ -36,6 +36,12 @@ pub(in crate::linux) enum FileSystem {
     Other,
 }
 
+impl Inode {
+    pub(in crate::linux) fn is_in_view(&self) -> bool {
+        self.file_system == FileSystem::View
+    }
+}
+
 impl Reader<'_> {
     pub(in crate::linux) fn inode(self, file: u64) -> Option<Inode> {
         let fields = &self.layout.file;

@@ -1,5 +1,7 @@
 //! What a process has mapped at an address.
 
+use std::ops::Range;
+
 use tracer::{PAGE_SIZE, VirtualAddress};
 
 use super::Reader;
@@ -75,6 +77,55 @@ impl Reader<'_> {
             file if file == 0 || flags & VM_SHARED != 0 => Backing::Memory,
             file => Backing::File { file, offset, is_executable: flags & VM_EXEC != 0 },
         })
+    }
+
+    /// Whether the address is in private memory without a file, which reads as zeros until it is touched.
+    pub(in crate::linux) fn is_anonymous(self, task: u64, address: VirtualAddress) -> bool {
+        let area = self.u64(task, self.layout.task.mm).and_then(|mm| self.area_near(mm, address.0));
+        let has_no_file = |area| self.u64(area, self.layout.memory.vm_file) == Some(0);
+        self.backing(task, address) == Some(Backing::Memory) && area.is_some_and(has_no_file)
+    }
+
+    /// In ascending order, and as far as the kernel's structures make sense.
+    pub(in crate::linux) fn executable_areas(self, task: u64) -> Vec<Range<u64>> {
+        let (fields, mut areas) = (&self.layout.memory, Vec::new());
+        self.u64(task, self.layout.task.mm).and_then(|mm| self.list_areas(mm, &mut areas));
+        let describe = |area| {
+            let addresses = self.u64(area, fields.vm_start)?..self.u64(area, fields.vm_end)?;
+            (self.u64(area, fields.vm_flags)? & VM_EXEC != 0).then_some(addresses)
+        };
+        let mut ranges: Vec<_> = areas.into_iter().filter_map(describe).collect();
+        ranges.sort_by_key(|range| range.start);
+        ranges.dedup();
+        ranges
+    }
+
+    fn list_areas(self, mm: u64, areas: &mut Vec<u64>) -> Option<()> {
+        match self.layout.memory.areas {
+            Areas::List { first, next } => {
+                let all = std::iter::successors(self.u64(mm, first), |&area| self.u64(area, next));
+                areas.extend(all.take(MAX_LISTED_AREAS).take_while(|&area| area != 0));
+            }
+            Areas::MapleTree { root, range, allocation_range } => {
+                let mut nodes = vec![self.u64(mm, root).filter(|&entry| is_node(entry))?];
+                for _ in 0..MAX_LISTED_AREAS / 16 {
+                    let entry = nodes.pop()?;
+                    let (kind, node) = (entry >> 3 & 0xf, entry & !MAPLE_NODE_MASK);
+                    let fields = if kind == MAPLE_ALLOCATION_RANGE { allocation_range } else { range };
+                    let pivots = fields.slots.checked_sub(fields.pivots)? / 8;
+                    let is_last = |slot: u64| {
+                        self.u64(node, fields.pivots + 8 * slot)
+                            .is_none_or(|pivot| pivot == u64::MAX || pivot == 0 && slot != 0)
+                    };
+                    let last = (0..pivots).find(|&slot| is_last(slot)).unwrap_or(pivots);
+                    let entries = (0..=last)
+                        .filter_map(|slot| self.u64(node, fields.slots + 8 * slot))
+                        .filter(|&it| it > 4096);
+                    if kind == MAPLE_LEAF { &mut *areas } else { &mut nodes }.extend(entries);
+                }
+            }
+        }
+        Some(())
     }
 
     /// The only `vm_area_struct` that can hold `address`, or 0.

@@ -13,7 +13,8 @@ mod tests;
 
 use tracer::{Machine, VirtualAddress};
 
-pub(super) use files::{FileSystem, Inode};
+use files::FileSystem;
+pub(super) use files::Inode;
 pub(super) use layout::Layout;
 pub(super) use mappings::{Backing, Vdso};
 pub(super) use tasks::Task;

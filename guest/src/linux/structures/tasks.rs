@@ -38,6 +38,10 @@ impl Reader<'_> {
         })
     }
 
+    pub(in crate::linux) fn thread_id(self, task: u64) -> Option<u32> {
+        self.u32(task, self.layout.task.pid)
+    }
+
     /// The name of the task's process. Its other threads may have their own.
     pub(in crate::linux) fn command(self, task: u64) -> Option<String> {
         self.text::<16>(self.u64(task, self.layout.task.group_leader)?, self.layout.task.comm)

@@ -14,11 +14,13 @@ use std::path::Path;
 use std::{fs, io};
 
 use coverage_db::RunWriter;
+use init::protocol::Call;
 use serde::{Deserialize, Serialize};
 use symbols::{ElfLayout, FileBytes};
-use tracer::{Machine, MachineState, PAGE_SIZE, PhysicalAddress, Ram};
+use tracer::{Gpr, Machine, MachineState, PAGE_SIZE, PhysicalAddress, Ram};
 
 use self::file::Key;
+use super::console::Console;
 use super::error::SessionError;
 use super::power_on::{Guest, Landmarks, Recipe};
 use crate::linux::Observer;
@@ -52,7 +54,8 @@ impl<'a> Slot<'a> {
         let kernel = (file_identity(kernel.path())?, kernel.image().build_id(), command_line);
         let machine = (config.memory, config.model, config.seed);
         let modules: Option<Vec<_>> = module_paths.iter().map(|path| file_identity(path)).collect();
-        let description = format!("{:?}", (host, kernel, modules?, machine));
+        let initramfs = recipe.kernel.initramfs().map(|bytes| blake3::hash(bytes));
+        let description = format!("{:?}", (host, kernel, modules?, initramfs, machine));
         Some(Self { folder, key: blake3::hash(description.as_bytes()).into() })
     }
 
@@ -72,13 +75,18 @@ impl<'a> Slot<'a> {
         Some((Guest { machine, observer, landmarks }, console))
     }
 
-    pub(super) fn save(
+    /// Call it at init's first call, with the console drained.
+    pub(super) fn save_if_booted(
         &self,
         recipe: &Recipe,
         guest: &mut Guest,
-        console: &[u8],
+        console: &Console,
     ) -> Result<(), SessionError> {
-        let Some(machine) = guest.machine.save() else { return Ok(()) };
+        let has_booted = Call::from_number(guest.machine.gpr(Gpr::Rax)) == Some(Call::Request);
+        let Some((machine, console)) = guest.machine.save().zip(console.whole()).filter(|_| has_booted)
+        else {
+            return Ok(());
+        };
         let observer = guest.observer.save(&mut guest.machine)?;
         let extents = used_extents(guest.machine.ram());
         let ram: Vec<&[u8]> = extents.iter().map(|extent| bytes_of(guest.machine.ram(), extent)).collect();

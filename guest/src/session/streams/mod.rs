@@ -188,7 +188,7 @@ impl Streams {
             transcript.add_output(output, bytes);
             if transcript.is_shown {
                 // A reader that leaves must not pass for an effect on the guest.
-                output::write(standard_fds()[if output == Output::Error { 2 } else { 1 }], bytes, watchdog)?;
+                write_standard(output == Output::Error, bytes, watchdog)?;
             }
             return Ok(true);
         }
@@ -202,6 +202,11 @@ impl Streams {
             }
         }
     }
+}
+
+/// To this process's standard output or error. False if the reader has gone.
+pub(super) fn write_standard(is_error: bool, bytes: &[u8], watchdog: Watchdog) -> Going<bool> {
+    output::write(standard_fds()[1 + usize::from(is_error)], bytes, watchdog)
 }
 
 fn standard_fds() -> [BorrowedFd<'static>; 3] {
