@@ -8,6 +8,7 @@ mod inject;
 mod kernels;
 mod phases;
 mod real_programs;
+mod replay;
 mod reports;
 mod run;
 mod sharing;

@@ -237,3 +237,76 @@ pub(crate) fn this_host() -> String {
         __cpuid(1).eax
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn version_1() -> Vec<u8> {
+        let digits = include_str!("tape-1.hex").replace('\n', "");
+        (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()).collect()
+    }
+
+    #[test]
+    fn version_1_opens_whole() {
+        let (header, events, trailer) = decode(&version_1()).unwrap();
+        assert_eq!(
+            (header.memory, &*header.cpu, header.seed, &*header.command_line),
+            (1 << 30, "x86-64-v3", 7, "console=ttyS0")
+        );
+        assert!(
+            matches!(&events[0], Event::Answer { value: 300, written: Payload::Inline(bytes), .. } if bytes == b"hi")
+        );
+        assert!(matches!(
+            &events[1..3],
+            [Event::Interrupt(_), Event::Reply { body: Payload::Kept([9, ..]), .. }]
+        ));
+        assert_eq!(
+            events[3..5],
+            [Event::Doorbell { at: 1000 }, Event::Wake { at: 2000, from: 2500, until: 9000 }]
+        );
+        let change = |event: &Event| {
+            if let Event::Change { at: 3000, change, .. } = event {
+                change.to_string()
+            } else {
+                String::new()
+            }
+        };
+        let starts = [
+            "rsp became 0x8",
+            "rip became 0x10",
+            "rflags became 0x2",
+            "cr3 became 0x1000",
+            "ymm3 ",
+            "mem:0xff ",
+            "phys:0x100 ",
+        ];
+        assert!(
+            events[5..12].iter().map(change).zip(starts).all(|(text, start)| text.starts_with(start)),
+            "{events:?}"
+        );
+        assert_eq!(events[12..], [Event::End { at: 4000 }]);
+        let Trailer {
+            kernel: [1, ..],
+            initramfs: [2, ..],
+            command_start: Some(500),
+            needs_boot: false,
+            executed,
+        } = trailer
+        else {
+            panic!("{trailer:?}")
+        };
+        assert!(matches!(
+            executed[..],
+            [Executed { node: 12, version: 3, events: 2, content: Some([4, ..]) }]
+        ));
+    }
+
+    #[test]
+    fn a_later_version_is_named_and_no_part_of_a_tape_opens() {
+        let mut tape = version_1();
+        assert!((0..tape.len()).all(|length| decode(&tape[..length]).is_err()));
+        tape[MAGIC.len()] = b'2';
+        assert_eq!(decode(&tape).unwrap_err().as_deref(), Some("2"));
+    }
+}

@@ -5,6 +5,7 @@
 //! program and the kernel too, so an exec is only a change of libraries, and can be passed backwards.
 
 mod backward;
+mod entry_frames;
 mod forward;
 mod monitor;
 mod registers;

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::thread;
 
-use gdbstub::common::{Signal, Tid};
+use gdbstub::common::{Pid, Signal, Tid};
 use gdbstub::conn::{Connection, ConnectionExt};
 use gdbstub::stub::run_blocking::{BlockingEventLoop, Event, WaitForStopReasonError};
 use gdbstub::stub::{GdbStub, MultiThreadStopReason as StopReason};
@@ -21,6 +21,7 @@ use gdbstub::target::ext::breakpoints::{
     Breakpoints, BreakpointsOps, HwBreakpoint, HwBreakpointOps, HwWatchpoint, HwWatchpointOps, SwBreakpoint,
     SwBreakpointOps, WatchKind,
 };
+use gdbstub::target::ext::exec_file::{ExecFile, ExecFileOps};
 use gdbstub::target::ext::libraries::{Libraries, LibrariesOps};
 use gdbstub::target::ext::monitor_cmd::{ConsoleOutput, MonitorCmd, MonitorCmdOps, outputln};
 use gdbstub::target::{Target, TargetError, TargetResult};
@@ -223,6 +224,10 @@ impl Target for Session<'_> {
         Some(self)
     }
 
+    fn support_exec_file(&mut self) -> Option<ExecFileOps<'_, Self>> {
+        Some(self)
+    }
+
     fn support_libraries(&mut self) -> Option<LibrariesOps<'_, Self>> {
         Some(self)
     }
@@ -387,13 +392,27 @@ impl HwWatchpoint for Session<'_> {
     }
 }
 
+impl ExecFile for Session<'_> {
+    fn get_exec_file(
+        &self,
+        _: Option<Pid>,
+        offset: u64,
+        length: usize,
+        buffer: &mut [u8],
+    ) -> TargetResult<usize, Self> {
+        Ok(copy_part(self.debugger.files.program().as_os_str().as_encoded_bytes(), offset, length, buffer))
+    }
+}
+
 impl Libraries for Session<'_> {
     fn get_libraries(&self, offset: u64, length: usize, buffer: &mut [u8]) -> TargetResult<usize, Self> {
-        let rest = usize::try_from(offset)
-            .ok()
-            .and_then(|offset| self.debugger.known.libraries.as_bytes().get(offset..));
-        rest.unwrap_or_default().take(length as u64).read(buffer).map_err(|_| TargetError::NonFatal)
+        Ok(copy_part(self.debugger.known.libraries.as_bytes(), offset, length, buffer))
     }
+}
+
+fn copy_part(whole: &[u8], offset: u64, length: usize, buffer: &mut [u8]) -> usize {
+    let rest = usize::try_from(offset).ok().and_then(|offset| whole.get(offset..)).unwrap_or_default();
+    buffer.iter_mut().zip(rest).take(length).map(|(place, &byte)| *place = byte).count()
 }
 
 impl MonitorCmd for Session<'_> {

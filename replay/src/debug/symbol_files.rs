@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use coverage_db::{Database, Module, ModuleKind};
+use guest::kernels::Kernel;
 use guest::linux::Location;
 use reports::ExecutedModule;
 use symbols::{ElfLayout, FileBytes};
@@ -24,11 +25,11 @@ pub struct SymbolFiles {
 }
 
 impl SymbolFiles {
-    /// `kernel` is the file that was booted. gdb keeps its indexes of debug info in `cache`.
+    /// gdb keeps its indexes of debug info in `cache`.
     pub fn new(
         database: &Database,
         executed: &[ExecutedModule],
-        kernel: &Path,
+        kernel: &Kernel,
         cache: &Path,
     ) -> io::Result<Self> {
         let folder = tempfile::Builder::new()
@@ -39,7 +40,7 @@ impl SymbolFiles {
         for (number, ExecutedModule { module, file, search, .. }) in executed.iter().enumerate() {
             let debug = symbols::separate_debug_file(file, search);
             let code = match module.kind {
-                ModuleKind::Kernel => Some(debug.clone().unwrap_or(kernel.to_owned())),
+                ModuleKind::Kernel => Some(debug.clone().unwrap_or(kernel.path().to_owned())),
                 // gdb relocates only the debug info that is in the file itself.
                 ModuleKind::KernelModule if debug.is_some() => debug.clone(),
                 _ => module.content.map(|hash| database.kept_path(hash)),
@@ -68,8 +69,13 @@ impl SymbolFiles {
                 layout.segments.first().map_or(0, |segment| segment.address),
             ));
         }
+        fs::write(files.program(), super::entry_frames::build(&kernel.image().elf_bytes()))?;
         files.write_script(executed, cache)?;
         files.after_monitor(false).map(|()| files)
+    }
+
+    pub(super) fn program(&self) -> PathBuf {
+        self.folder.path().join("guest")
     }
 
     pub fn socket(&self) -> PathBuf {
@@ -144,6 +150,7 @@ impl SymbolFiles {
 
         let mut text = "<library-list>".to_owned();
         for (path, part, addresses) in entries {
+            let path = placed(path, addresses.first().copied().unwrap_or(0));
             let name =
                 path.to_string_lossy().replace('&', "&amp;").replace('<', "&lt;").replace('"', "&quot;");
             let _ = write!(text, "<library name=\"{name}\">");
@@ -152,6 +159,13 @@ impl SymbolFiles {
         }
         text + "</library-list>"
     }
+}
+
+/// Another name for the same link. gdb takes a library of the same name to be at the same address.
+fn placed(path: &Path, address: u64) -> PathBuf {
+    let (folder, name) = (path.parent().unwrap_or(path), path.file_name().unwrap_or_default());
+    let alias = folder.with_extension(format!("{address:x}"));
+    if alias.exists() || symlink(folder, &alias).is_ok() { alias.join(name) } else { path.to_owned() }
 }
 
 fn plain_name(path: &str) -> String {
