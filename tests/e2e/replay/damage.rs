@@ -52,7 +52,7 @@ fn a_damaged_one_is_refused_and_its_coverage_stays() {
 #[test]
 fn a_replay_that_differs_stops_and_says_where() {
     let project = Project::new();
-    project.sh(&["--record"], "i=0; while [ $i -lt 20000 ]; do i=$((i + 1)); done").success();
+    project.run(&["--record"], &[&project.compile("replay/spin.c", &[])]).success();
     let (cache, no_signal) = (Cache::open(true).unwrap(), 0.into());
     let recording =
         Recording::open(&Database::open(&project.path(".ringcov")).unwrap(), RunNumber(1)).unwrap();
