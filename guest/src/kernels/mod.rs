@@ -64,7 +64,14 @@ impl Cache {
             .filter(|path| path.is_absolute())
             .or_else(|| Some(std::env::home_dir().filter(|home| home.is_absolute())?.join(".cache")))
             .ok_or(KernelError::NoCache)?;
-        Ok(Self { directory: caches.join("ringcov"), offline, apt_update: OnceLock::new() })
+        // Reports name source files by their real paths, and must know those that are in here.
+        let named = caches.join("ringcov");
+        let real = named.ancestors().find_map(|above| {
+            let mut real = above.canonicalize().ok()?;
+            real.extend(named.strip_prefix(above).ok()?);
+            Some(real)
+        });
+        Ok(Self { directory: real.unwrap_or(named), offline, apt_update: OnceLock::new() })
     }
 
     pub fn directory(&self) -> &Path {

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use guest::kernels::Cache;
+
 use super::sample_run;
 use crate::support::{Project, finish};
 
@@ -40,8 +42,12 @@ fn a_comparison_marks_the_right_lines_of_an_odd_source() {
 #[test]
 fn a_run_leaves_reports_with_the_kernels_source() {
     let project = Project::new();
-    let listing =
-        project.run(&["--html", "coverage", "--lcov", "lcov.info"], &["ls", "-l", "/"]).success().text();
+    // A cache is often a link to a larger disk.
+    let cache = Cache::open(true).unwrap();
+    fs::create_dir_all(cache.directory()).unwrap();
+    std::os::unix::fs::symlink(cache.directory(), project.path("ringcov")).unwrap();
+    let mut run = project.run_command(&["--html", "coverage", "--lcov", "lcov.info"], &["ls", "-l", "/"]);
+    let listing = finish(run.env("XDG_CACHE_HOME", project.root())).success().text();
     assert!(listing.contains(" usr\n"), "{listing}");
     browse(&project, "kernel.mjs");
 
