@@ -45,6 +45,9 @@ pub(crate) fn main(args: Args, words: &[OsString]) -> anyhow::Result<ExitCode> {
 }
 
 fn conduct(args: &Args, words: &[OsString]) -> anyhow::Result<()> {
+    if args.command.is_empty() {
+        bail!("the plan names no command; add `command = [\"./my-test\"]` to it, or give one after --");
+    }
     let task = args.cluster.task.zip(args.cluster.task_folder.clone().map(TaskFolder));
     let list = task.as_ref().map_or_else(|| args.read_list(), |(_, folder)| folder.list().map(Some))?;
     let (design, progress) = (args.design(list.as_deref())?, Progress::new(args.quiet));

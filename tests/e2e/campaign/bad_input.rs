@@ -32,6 +32,8 @@ fn mistakes_are_named_with_their_line() {
         project.write("plan.toml", format!("command = [\"./tiny\"]\n{text}\n"));
         attempt(&project, "rows", "plan.toml").exited(2).says(message);
     }
+    project.write("plan.toml", "count = 1");
+    attempt(&project, "rows", "plan.toml").exited(2).says("the plan names no command");
     attempt(&project, "rows", "./tiny").exited(2).says("a command goes after --");
     attempt(&project, "rows", "--shard 4/3 -- ./tiny").exited(2).says("I from 1 to N");
     attempt(&project, "rows", "--exhaustive -- ./sort").exited(2).says("too many to try all");
