@@ -20,7 +20,7 @@ mod words;
 pub use experiment::{Baseline, Experiment, Setting};
 pub use fault::{Action, Fault};
 pub use injector::{Effect, Injection, NEVER_CAME};
-pub use moment::{At, MomentNumber};
+pub use moment::At;
 pub use names::{Names, SourcePlace};
 pub use outcome::Outcome;
 pub use plan::Plan;

@@ -1,51 +1,12 @@
 //! Moments as they are written.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use guest::moments::Anchor;
+use guest::moments::MomentNumber;
 
 use crate::words::{count, number};
 use crate::{Error, refuse};
-
-/// A moment as a count of completed instructions.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum MomentNumber {
-    Command(u64),
-    /// From power-on.
-    Boot(u64),
-}
-
-impl MomentNumber {
-    /// Both counts are from power-on.
-    pub(crate) fn new(now: u64, command_start: Option<u64>) -> Self {
-        command_start.map_or(Self::Boot(now), |start| Self::Command(now - start))
-    }
-
-    pub fn anchor(self) -> Anchor {
-        match self {
-            Self::Command(count) => Anchor::SinceCommand(count),
-            Self::Boot(count) => Anchor::SinceBoot(count),
-        }
-    }
-
-    pub fn to_json(self) -> serde_json::Value {
-        match self {
-            Self::Command(count) => count.into(),
-            Self::Boot(_) => self.to_string().into(),
-        }
-    }
-}
-
-impl fmt::Display for MomentNumber {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Command(count) => write!(f, "{count}"),
-            Self::Boot(count) => write!(f, "boot:{count}"),
-        }
-    }
-}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum At {

@@ -4,8 +4,11 @@
 //! machine runs at full speed up to a count, or with stops on a place's instructions, which are set as
 //! their pages first run. Only the instructions of an `after` are stepped.
 
+use std::fmt;
+
 use coverage_db::{AddressSpace, Module};
 use rustc_hash::FxHashMap;
+use serde::{Serialize, Serializer};
 use tracer::{PAGE_SIZE, PhysicalAddress, Stop, VirtualAddress};
 
 use crate::linux::{ObserverError, Strand};
@@ -35,6 +38,47 @@ impl Anchor {
             Self::SinceBoot(count) => Some(count),
             Self::SinceCommand(count) => command_start?.checked_add(count),
             Self::Place { .. } => None,
+        }
+    }
+}
+
+/// A moment as a count of completed instructions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MomentNumber {
+    Command(u64),
+    /// From power-on.
+    Boot(u64),
+}
+
+impl MomentNumber {
+    /// Both counts are from power-on.
+    pub fn new(now: u64, command_start: Option<u64>) -> Self {
+        command_start.and_then(|start| now.checked_sub(start)).map_or(Self::Boot(now), Self::Command)
+    }
+
+    pub fn anchor(self) -> Anchor {
+        match self {
+            Self::Command(count) => Anchor::SinceCommand(count),
+            Self::Boot(count) => Anchor::SinceBoot(count),
+        }
+    }
+}
+
+impl fmt::Display for MomentNumber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Command(count) => write!(f, "{count}"),
+            Self::Boot(count) => write!(f, "boot:{count}"),
+        }
+    }
+}
+
+/// A number, or `boot:N` as a string.
+impl Serialize for MomentNumber {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match *self {
+            Self::Command(count) => serializer.serialize_u64(count),
+            Self::Boot(_) => serializer.collect_str(self),
         }
     }
 }

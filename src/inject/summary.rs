@@ -41,7 +41,7 @@ fn fields(words: &str, injection: Option<&Injection>, place: &SourcePlace) -> Va
         "fault": words,
         "injected": effect.is_ok(),
         "reason": effect.err(),
-        "at": injection.map(|it| it.at.to_json()),
+        "at": injection.map(|it| it.at),
         "before": effect.ok().map(|effect| &effect.before),
         "after": effect.ok().map(|effect| &effect.after),
         "module": location.map(|it| &it.module.name),

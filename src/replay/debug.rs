@@ -15,8 +15,8 @@ use ::replay::Timeline;
 use ::replay::debug::{Debugger, Link, Start, SymbolFiles, serve};
 use anyhow::{Context, bail};
 use coverage_db::{Ring, Run, SpaceId, SpaceKind};
-use fault_inject::{At, MomentNumber, Names};
-use guest::moments::Anchor;
+use fault_inject::{At, Names};
+use guest::moments::{Anchor, MomentNumber};
 use guest::session::{Player, PlayerOptions};
 use reports::{Criteria, Selection};
 

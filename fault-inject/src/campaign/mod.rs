@@ -279,7 +279,7 @@ impl<'a> Campaign<'a> {
         let mut row = Row {
             experiment: fault.experiment,
             fault: match &fault.resolved {
-                Some(resolved) => FaultText { at: resolved.at.to_json(), after: None, ..text },
+                Some(resolved) => FaultText { at: serde_json::json!(resolved.at), after: None, ..text },
                 None => text,
             },
             outcome: finding.outcome,

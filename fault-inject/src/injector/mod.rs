@@ -5,7 +5,7 @@ mod loaded;
 mod resolver;
 
 use guest::linux::{Location, ObserverError};
-use guest::moments::Watch;
+use guest::moments::{MomentNumber, Watch};
 use guest::recording::Change;
 use guest::session::{Probe, Scene};
 use tracer::{Approached, Gpr, Stop, VirtualAddress};
@@ -14,7 +14,7 @@ use self::hold::Hold;
 pub(crate) use self::resolver::{Resolved, Resolver};
 use crate::cell::{Cell, Edit};
 use crate::plan::Deed;
-use crate::{MomentNumber, Names, Plan};
+use crate::{Names, Plan};
 
 pub const NEVER_CAME: &str = "the moment never came";
 const NOT_MAPPED: &str = "the target was not mapped";

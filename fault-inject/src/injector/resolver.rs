@@ -1,13 +1,14 @@
 //! The part of making a fault that needs names: where the guest is, and where a variable is just now.
 
 use guest::linux::{Location, ObserverError};
+use guest::moments::MomentNumber;
 use guest::session::Scene;
 use tracer::Stop;
 
 use super::loaded::LoadedModules;
+use crate::Names;
 use crate::cell::Cell;
 use crate::plan::Deed;
-use crate::{MomentNumber, Names};
 
 pub(crate) struct Resolver<'a> {
     names: &'a Names,

@@ -21,6 +21,7 @@ use super::streams::write_standard;
 use super::watchdog::Watchdog;
 use crate::kernels::Kernel;
 use crate::linux::Tasks;
+use crate::moments::MomentNumber;
 use crate::recording::{Check, Event, RecordedFiles, Recording, this_host};
 
 /// Instructions between two looks for a signal.
@@ -277,10 +278,7 @@ impl<'a> Player<'a> {
     }
 
     fn divergence(&self) -> Ending {
-        let moment = |count: u64| match self.progress.command_start.filter(|&start| start <= count) {
-            Some(start) => (count - start).to_string(),
-            None => format!("boot:{count}"),
-        };
+        let moment = |count| MomentNumber::new(count, self.progress.command_start).to_string();
         let (after, by) = (moment(self.progress.checked), moment(self.instructions()));
         SessionError::Diverged {
             after,

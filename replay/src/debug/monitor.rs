@@ -1,5 +1,6 @@
 //! The commands after `monitor`.
 
+use guest::moments::MomentNumber;
 use reports::text::printable;
 use tracer::Ring;
 
@@ -52,11 +53,8 @@ impl Debugger<'_> {
         self.timeline.go_to_moment(anchor, self.recording.command_start())
     }
 
-    fn moment(&self, count: u64) -> String {
-        match self.recording.command_start().filter(|&start| start <= count) {
-            Some(start) => (count - start).to_string(),
-            None => format!("boot:{count}"),
-        }
+    fn moment(&self, count: u64) -> MomentNumber {
+        MomentNumber::new(count, self.recording.command_start())
     }
 
     fn when(&mut self) -> String {

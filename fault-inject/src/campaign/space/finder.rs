@@ -1,6 +1,7 @@
 //! From positions in the fault space to faults, in one pass over the fault-free run.
 
 use guest::linux::{ObserverError, Strand};
+use guest::moments::MomentNumber;
 use guest::session::{Probe, Scene};
 use tracer::{Approached, Stop};
 
@@ -11,7 +12,7 @@ use crate::campaign::stage::{Stage, at_least_to, diverged};
 use crate::campaign::{LOOK_INTERVAL, Located};
 use crate::injector::Resolver;
 use crate::plan::Deed;
-use crate::{Action, Error, MomentNumber, Names};
+use crate::{Action, Error, Names};
 
 impl Space {
     /// `draws` are positions in ascending order, each with its experiment.
@@ -94,7 +95,7 @@ impl Finder<'_> {
                 self.columns.flip(table, next, (position - self.position).try_into().expect("it is hit"));
             let deed = Action::flip(&flip).and_then(|action| Deed::new(&action, self.names, None));
             let text = FaultText {
-                at: MomentNumber::new(now, scene.command_start).to_json(),
+                at: serde_json::json!(MomentNumber::new(now, scene.command_start)),
                 after: Some(after).filter(|&after| after != 0),
                 flip: Some(flip),
                 ..FaultText::default()
