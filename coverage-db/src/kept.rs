@@ -28,7 +28,7 @@ impl Database {
     }
 
     pub fn keep_draft(&self, draft: NamedTempFile) -> Result<ContentHash, Error> {
-        let hash = hash_of(draft.path()).map_err(Error::io("read", draft.path()))?;
+        let hash = ContentHash::of_file(draft.path()).map_err(Error::io("read", draft.path()))?;
         let path = self.kept_path(hash);
         draft.persist(&path).map(|_| hash).map_err(|failure| Error::io("write", &path)(failure.error))
     }
@@ -51,7 +51,8 @@ impl Database {
 
     /// Whether a file of the host has that content.
     pub fn has_kept(&self, path: &Path, hash: ContentHash) -> bool {
-        self.hash_link(path).is_ok_and(|link| linked_hash(&link).or_else(|| hash_of(path).ok()) == Some(hash))
+        self.hash_link(path)
+            .is_ok_and(|link| linked_hash(&link).or_else(|| ContentHash::of_file(path).ok()) == Some(hash))
     }
 
     fn hash_link(&self, path: &Path) -> io::Result<PathBuf> {
@@ -68,7 +69,7 @@ impl Database {
 
     /// The error ends a sentence about the copy.
     pub fn verify_kept(&self, hash: ContentHash) -> Result<(), String> {
-        match hash_of(&self.kept_path(hash)) {
+        match ContentHash::of_file(&self.kept_path(hash)) {
             Ok(found) if found == hash => Ok(()),
             Ok(_) => Err("is cut short or changed".to_owned()),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err("is missing".to_owned()),
@@ -103,13 +104,6 @@ impl Database {
 
 fn linked_hash(link: &Path) -> Option<ContentHash> {
     fs::read_link(link).ok()?.into_os_string().into_string().ok()?.try_into().ok()
-}
-
-pub(crate) fn hash_of(path: &Path) -> io::Result<ContentHash> {
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::ErrorKind::InvalidInput.into());
-    }
-    Ok(ContentHash(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize().into()))
 }
 
 fn has_content(path: &Path, content: &[u8]) -> bool {

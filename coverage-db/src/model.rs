@@ -2,6 +2,8 @@
 //! fields are part of the file format.
 
 use std::fmt;
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -183,6 +185,14 @@ pub struct ContentHash(pub(crate) [u8; 32]);
 impl ContentHash {
     pub fn of(content: &[u8]) -> ContentHash {
         ContentHash(blake3::hash(content).into())
+    }
+
+    /// Anything but a regular file is an error, since it might never end.
+    pub fn of_file(path: &Path) -> io::Result<ContentHash> {
+        if !fs::metadata(path)?.is_file() {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        Ok(ContentHash(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize().into()))
     }
 }
 

@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 use crate::frames::FrameReader;
-use crate::kept::hash_of;
 use crate::{ContentHash, Database, Error, Kernel, Run, RunNumber};
 
 /// The first member, which holds the version in decimal.
@@ -46,13 +45,13 @@ impl Database {
         let (mut members, mut missing) = (Vec::new(), Vec::new());
         for (hash, name) in copies {
             let path = self.kept_path(hash);
-            match hash_of(&path) {
+            match ContentHash::of_file(&path) {
                 Ok(found) if found == hash => members.push((format!("files/{hash}"), path)),
                 _ => missing.push(name),
             }
         }
         for (key, path) in kernels.into_iter().filter(|_| with_kernels) {
-            match hash_of(&path) {
+            match ContentHash::of_file(&path) {
                 Ok(hash) => members.push((format!("{KERNELS}/{key}/{hash}"), path)),
                 Err(_) => missing.push(path.display().to_string()),
             }
@@ -108,10 +107,10 @@ impl Database {
                 }
                 _ => return Err(bad("it has a member of no known kind")),
             };
-            if hash_of(draft.path()).map_err(Error::io("read", draft.path()))? != hash {
+            if ContentHash::of_file(draft.path()).map_err(Error::io("read", draft.path()))? != hash {
                 return Err(bad("a file does not match its hash"));
             }
-            if hash_of(&place).ok() != Some(hash) {
+            if ContentHash::of_file(&place).ok() != Some(hash) {
                 let made = place.parent().map_or(Ok(()), fs::create_dir_all);
                 made.and_then(|()| Ok(draft.persist(&place)?)).map_err(Error::io("write", &place))?;
             }

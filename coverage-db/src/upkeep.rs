@@ -6,9 +6,8 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use crate::database::{DRAFTS, FILES};
-use crate::kept::hash_of;
 use crate::transfer::{KERNELS, kernel_key};
-use crate::{Database, Error, RunNumber, index};
+use crate::{ContentHash, Database, Error, RunNumber, index};
 
 #[derive(Debug, Default)]
 pub struct Findings {
@@ -45,7 +44,7 @@ impl Database {
         }
         for (hash, name) in copies {
             let path = self.kept_path(hash);
-            match hash_of(&path) {
+            match ContentHash::of_file(&path) {
                 Ok(found) if found == hash => {}
                 Ok(_) => findings.damaged_copies.push((path, name)),
                 Err(error) if error.kind() == ErrorKind::NotFound => findings.missing_copies.push(name),

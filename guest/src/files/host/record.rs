@@ -9,6 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use coverage_db::ContentHash;
 use serde::{Deserialize, Serialize};
 
 use super::{Found, Stamp, caller};
@@ -115,11 +116,7 @@ impl HostLog {
 }
 
 fn copy_path(folder: &Path, hash: [u8; 32]) -> PathBuf {
-    folder.join(blake3::Hash::from(hash).to_string())
-}
-
-fn hash_of(path: &Path) -> io::Result<[u8; 32]> {
-    Ok(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize().into())
+    folder.join(ContentHash::from(hash).to_string())
 }
 
 impl HostRecord {
@@ -131,7 +128,7 @@ impl HostRecord {
             if self.has_changed(path) {
                 return Err(io::Error::other("it has changed since the command read it"));
             }
-            let hash = hash_of(draft.path())?;
+            let hash = ContentHash::of_file(draft.path())?.into();
             draft.persist(copy_path(folder, hash))?;
             Ok(Some(hash))
         };
@@ -145,7 +142,7 @@ impl HostRecord {
 
     /// A file whose copy is missing or damaged, if there is one.
     pub(crate) fn lost_copy(&self, folder: &Path) -> Option<PathBuf> {
-        let is_lost = |hash| hash_of(&copy_path(folder, hash)).ok() != Some(hash);
+        let is_lost = |hash| ContentHash::of_file(&copy_path(folder, hash)).ok() != Some(hash.into());
         self.read.iter().find(|(_, hash)| hash.is_some_and(is_lost)).map(|(path, _)| path.into())
     }
 
