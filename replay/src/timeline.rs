@@ -37,7 +37,7 @@ pub(crate) type Interruption<'a> = &'a mut dyn FnMut() -> bool;
 impl<'a> Timeline<'a> {
     /// It begins when `start` instructions have run. Its bookmarks take up to `budget` bytes.
     pub fn new(mut player: Player<'a>, start: u64, budget: usize) -> Result<Self, Error> {
-        player.run(&mut NoProbe, Budget { limit: start, pause_after: u64::MAX })?;
+        player.run(&mut NoProbe, Budget::exactly_to(start))?;
         let first =
             player.bookmark().ok_or_else(|| Error::Nowhere("the recording ends before that".to_owned()))?;
         Ok(Self {
@@ -83,7 +83,7 @@ impl<'a> Timeline<'a> {
     ) -> Result<bool, Error> {
         let mut bounded = Bounded { probe, until, has_arrived: false };
         loop {
-            let budget = Budget { limit: u64::MAX, pause_after: self.player.instructions() + SLICE };
+            let budget = Budget::at_least_to(self.player.instructions() + SLICE);
             self.player.run(&mut bounded, budget)?;
             if bounded.has_arrived || bounded.halts_at_stop() || self.player.has_ended() {
                 return Ok(true);

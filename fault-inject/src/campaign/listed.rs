@@ -3,10 +3,10 @@
 use guest::linux::ObserverError;
 use guest::moments::{Anchor, Watch};
 use guest::session::{Probe, Scene};
-use tracer::{Approached, Stop};
+use tracer::{Approached, Budget, Stop};
 
 use super::list::FaultList;
-use super::stage::{Stage, at_least_to};
+use super::stage::Stage;
 use super::{LOOK_INTERVAL, Located};
 use crate::injector::{Resolved, Resolver};
 use crate::{Error, Names, Plan};
@@ -30,7 +30,8 @@ pub(super) fn locate(
     let (mut rehearsal, mut has_ended) =
         (stage.rehearsal(plans.iter().map(since_boot).min().unwrap_or(u64::MAX))?, false);
     while !has_ended && listener.resolved.iter().any(Option::is_none) {
-        let ending = rehearsal.run(&mut listener, at_least_to(rehearsal.instructions() + LOOK_INTERVAL));
+        let ending =
+            rehearsal.run(&mut listener, Budget::at_least_to(rehearsal.instructions() + LOOK_INTERVAL));
         has_ended = stage.has_ended(&rehearsal, ending)?;
     }
     let describe = |(&experiment, resolved)| {

@@ -4,7 +4,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{panic, thread};
 
 use guest::session::{Ending, Options, Rehearsal, Transcript};
-use tracer::Budget;
 
 use crate::experiment::unseen;
 use crate::{Baseline, Error, Setting};
@@ -70,14 +69,6 @@ pub(super) fn diverged() -> Error {
         "the run without faults did not repeat itself; that is a bug in ringcov, so please report it"
             .to_owned(),
     )
-}
-
-pub(super) fn exactly_to(limit: u64) -> Budget {
-    Budget { limit, pause_after: u64::MAX }
-}
-
-pub(super) fn at_least_to(pause_after: u64) -> Budget {
-    Budget { limit: u64::MAX, pause_after }
 }
 
 /// Items that threads take in their order.

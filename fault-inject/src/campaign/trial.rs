@@ -9,8 +9,9 @@ use std::slice;
 
 use guest::moments::{Anchor, Moment};
 use guest::session::{Behaviour, Checkpoint, Ending, NoProbe, Rehearsal};
+use tracer::Budget;
 
-use super::stage::{Stage, diverged, exactly_to};
+use super::stage::{Stage, diverged};
 use crate::injector::{Effect, Injector};
 use crate::plan::Deed;
 use crate::{Error, Outcome, Plan};
@@ -97,14 +98,14 @@ impl<'a> Worker<'a> {
     /// All have their first checkpoint at the command's start, so that their fingerprints compare.
     fn new(stage: &'a Stage) -> Result<Self, Error> {
         let mut rehearsal = stage.rehearsal(stage.command_start())?;
-        let ending = rehearsal.run(&mut NoProbe, exactly_to(stage.command_start()));
+        let ending = rehearsal.run(&mut NoProbe, Budget::exactly_to(stage.command_start()));
         stage.goes_on(&rehearsal, ending)?;
         Ok(Self { checkpoint: rehearsal.checkpoint(), rehearsal })
     }
 
     fn advance(&mut self, stage: &Stage, moment: u64) -> Result<(), Error> {
         if self.rehearsal.instructions() != moment {
-            let ending = self.rehearsal.run(&mut NoProbe, exactly_to(moment));
+            let ending = self.rehearsal.run(&mut NoProbe, Budget::exactly_to(moment));
             stage.goes_on(&self.rehearsal, ending)?;
             self.checkpoint = self.rehearsal.checkpoint();
         }
@@ -123,7 +124,7 @@ impl<'a> Worker<'a> {
             let Some(&(moment, fingerprint)) = stops.next() else {
                 break Some(rehearsal.run_to_end(&mut injector));
             };
-            let ending = rehearsal.run(&mut injector, exactly_to(moment));
+            let ending = rehearsal.run(&mut injector, Budget::exactly_to(moment));
             if ending.is_some() || injector.is_spent() && rehearsal.fingerprint() == Some(fingerprint) {
                 break ending;
             }

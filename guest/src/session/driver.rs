@@ -82,8 +82,6 @@ pub(super) struct Deadlines {
     had_grace: bool,
 }
 
-pub(super) const UNBOUNDED: Budget = Budget { limit: u64::MAX, pause_after: u64::MAX };
-
 impl<'a> Driver<'a> {
     pub(super) fn new(
         kernel: &'a Kernel,
@@ -145,7 +143,7 @@ impl<'a> Driver<'a> {
     }
 
     pub(super) fn run_to_end(&mut self, probe: &mut dyn Probe) -> Ending {
-        self.run_within(probe, UNBOUNDED).expect_err("no count of instructions gets that far")
+        self.run_within(probe, Budget::UNBOUNDED).expect_err("no count of instructions gets that far")
     }
 
     /// It can go on after `Ok`.

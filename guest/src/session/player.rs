@@ -183,7 +183,7 @@ impl<'a> Player<'a> {
     }
 
     pub fn run_to_end(&mut self, probe: &mut dyn Probe) -> Result<(), Ending> {
-        self.run(probe, super::driver::UNBOUNDED)
+        self.run(probe, Budget::UNBOUNDED)
     }
 
     pub fn has_ended(&self) -> bool {

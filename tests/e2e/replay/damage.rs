@@ -59,7 +59,7 @@ fn a_replay_that_differs_stops_and_says_where() {
     let kernel = recording.kernel(&cache, &mut |_| {}).unwrap();
     let mut player = Player::new(&recording, &kernel, &PlayerOptions::default(), &no_signal).unwrap();
     let limit = recording.command_start().unwrap() + 30_000_000;
-    player.run(&mut NoProbe, Budget { limit, pause_after: u64::MAX }).unwrap();
+    player.run(&mut NoProbe, Budget::exactly_to(limit)).unwrap();
     player.scene().machine.vector_mut(15)[0] ^= 1;
 
     let Err(Ending::Failed(error)) = player.run_to_end(&mut NoProbe) else { panic!("it went on") };

@@ -64,3 +64,15 @@ pub struct Budget {
     /// Pause once about this many have, at no cost.
     pub pause_after: u64,
 }
+
+impl Budget {
+    pub const UNBOUNDED: Self = Self { limit: u64::MAX, pause_after: u64::MAX };
+
+    pub fn exactly_to(limit: u64) -> Self {
+        Self { limit, ..Self::UNBOUNDED }
+    }
+
+    pub fn at_least_to(pause_after: u64) -> Self {
+        Self { pause_after, ..Self::UNBOUNDED }
+    }
+}

@@ -147,7 +147,7 @@ fn a_fault_on_fetch_and_a_write_to_cr3_are_announced() {
 #[test]
 fn a_page_is_labelled_anew_after_its_code_is_written() {
     let mut guest = Guest::new(Way::Translated);
-    let budget = Budget { limit: u64::MAX, pause_after: u64::MAX };
+    let budget = Budget::UNBOUNDED;
     let new_code = Stop::NewCode { ip: VirtualAddress(USER_CODE), physical: PhysicalAddress(USER_FRAMES) };
     for label in [1 << 40, 2 << 40] {
         guest.load(User, &code!(; nop));

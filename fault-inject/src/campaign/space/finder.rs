@@ -3,12 +3,12 @@
 use guest::linux::{ObserverError, Strand};
 use guest::moments::MomentNumber;
 use guest::session::{Probe, Scene};
-use tracer::{Approached, Stop};
+use tracer::{Approached, Budget, Stop};
 
 use super::scope::Filter;
 use super::{Columns, Space, Targets};
 use crate::campaign::row::FaultText;
-use crate::campaign::stage::{Stage, at_least_to, diverged};
+use crate::campaign::stage::{Stage, diverged};
 use crate::campaign::{LOOK_INTERVAL, Located};
 use crate::injector::Resolver;
 use crate::plan::Deed;
@@ -39,7 +39,8 @@ impl Space {
         finder.skip_ahead(0);
         let (mut rehearsal, mut has_ended) = (stage.rehearsal(stage.command_start())?, false);
         while !has_ended && finder.found.len() < draws.len() {
-            let ending = rehearsal.run(&mut finder, at_least_to(rehearsal.instructions() + LOOK_INTERVAL));
+            let ending =
+                rehearsal.run(&mut finder, Budget::at_least_to(rehearsal.instructions() + LOOK_INTERVAL));
             has_ended = stage.has_ended(&rehearsal, ending)?;
         }
         finder.found.extend(finder.waiting.into_iter().map(|waiting| waiting.fault));

@@ -6,12 +6,12 @@ use coverage_db::{SpaceId, TableKey};
 use guest::linux::ObserverError;
 use guest::session::{Probe, Scene};
 use rustc_hash::{FxHashMap, FxHashSet};
-use tracer::{Approached, PAGE_SIZE, Stop, VirtualAddress};
+use tracer::{Approached, Budget, PAGE_SIZE, Stop, VirtualAddress};
 
 use super::scope::{Filter, Scope};
 use super::survey::{Slice, survey};
 use crate::Error;
-use crate::campaign::stage::{Queue, Stage, at_least_to};
+use crate::campaign::stage::{Queue, Stage};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
@@ -64,7 +64,7 @@ impl Footprint {
                     (stage.rehearsal(stage.command_start())?, slices[slices.len() - 1].moments.end);
                 let mut tracker =
                     Tracker { kind, slices, filter: Filter::new(scope), pages: &mut pages, current: None };
-                let ending = rehearsal.run(&mut tracker, at_least_to(end));
+                let ending = rehearsal.run(&mut tracker, Budget::at_least_to(end));
                 stage.has_ended(&rehearsal, ending)?;
             }
             Ok(pages)

@@ -7,11 +7,11 @@ use std::ops::Range;
 
 use coverage_db::TableKey;
 use guest::session::NoProbe;
-use tracer::Approached;
+use tracer::{Approached, Budget};
 
 use super::scope::{Filter, Scope};
 use crate::Error;
-use crate::campaign::stage::{Stage, at_least_to, diverged, exactly_to};
+use crate::campaign::stage::{Stage, diverged};
 
 const SLICES: u64 = 8192;
 /// Stopping at an exact count steps through about as many instructions anyway.
@@ -32,7 +32,7 @@ pub(super) fn survey(
     mut weigh: impl FnMut(TableKey, &Approached) -> u64,
 ) -> Result<(Vec<Slice>, u128), Error> {
     let mut rehearsal = stage.rehearsal(stage.command_start())?;
-    let ending = rehearsal.run(&mut NoProbe, exactly_to(stage.command_start()));
+    let ending = rehearsal.run(&mut NoProbe, Budget::exactly_to(stage.command_start()));
     stage.goes_on(&rehearsal, ending)?;
     rehearsal.with_scene(|scene| scene.observer.take_counts(scene.machine));
 
@@ -41,7 +41,7 @@ pub(super) fn survey(
     let mut has_ended = false;
     while !has_ended {
         let start = rehearsal.instructions();
-        let ending = rehearsal.run(&mut NoProbe, at_least_to(start + length));
+        let ending = rehearsal.run(&mut NoProbe, Budget::at_least_to(start + length));
         has_ended = stage.has_ended(&rehearsal, ending)?;
         let (moments, first) = (start..rehearsal.instructions(), sum);
         let (mut selected, mut lightest, mut heaviest, mut failure) = (0, u64::MAX, 0, None);
