@@ -27,6 +27,9 @@ const NEEDED: [SectionId; 10] = [
     SectionId::DebugStrOffsets,
 ];
 
+/// Where variables are.
+const FOR_VARIABLES: [SectionId; 3] = [SectionId::DebugLoc, SectionId::DebugLocLists, SectionId::DebugFrame];
+
 /// gimli cuts a unit's share out of each of these in a `.dwp`, used or not.
 const ALSO_IN_PACKAGES: [SectionId; 6] = [
     SectionId::DebugCuIndex,
@@ -78,6 +81,15 @@ impl ElfFile {
 
     /// `code` is the layout of the file that ran.
     pub(crate) fn dwarf_sections(&self, code: &ElfLayout) -> Result<Sections<'_>, ElfError> {
+        self.sections(code, &NEEDED)
+    }
+
+    /// Those, and the ones that say where variables are.
+    pub(crate) fn variable_sections(&self, code: &ElfLayout) -> Result<Sections<'_>, ElfError> {
+        self.sections(code, &[&NEEDED[..], &FOR_VARIABLES].concat())
+    }
+
+    fn sections(&self, code: &ElfLayout, ids: &[SectionId]) -> Result<Sections<'_>, ElfError> {
         let object = self.object()?;
         let addresses = self.layout.is_relocatable.then(|| self.section_addresses(code));
         let load = |&id: &SectionId| {
@@ -90,7 +102,7 @@ impl ElfFile {
             }
             Ok((id, data))
         };
-        NEEDED.par_iter().map(load).collect::<Result<_, _>>().map(Sections)
+        ids.par_iter().map(load).collect::<Result<_, _>>().map(Sections)
     }
 
     /// Of a `.dwo` or `.dwp` file.
@@ -142,6 +154,7 @@ fn relocate(object: &object::File, section: &object::Section, addresses: &[u64],
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Sections<'a>(Vec<(SectionId, Cow<'a, [u8]>)>);
 
 impl Sections<'_> {

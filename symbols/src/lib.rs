@@ -1,9 +1,10 @@
 //! From addresses to source: ELF, DWARF, BTF and kallsyms.
 //!
 //! [`Symbols::load`] finds a module's debug info and reads its functions, line statements and inlined
-//! calls. It knows nothing of counts.
+//! calls. It knows nothing of counts. [`DataNames`] names the operands of instructions.
 
 mod bytes;
+mod data;
 mod dwarf;
 mod elf;
 mod elf_file;
@@ -21,6 +22,7 @@ mod unit;
 mod variables;
 
 pub use bytes::FileBytes;
+pub use data::{DataNames, Datum, Group, GroupId, Needs, Operands, SeenAccess};
 pub use elf::{ElfError, ElfLayout, Section, Segment};
 pub use index::{FileId, Function, SourceLine, SourcePath, Span, Symbols};
 pub use kallsyms::{Kallsyms, KernelSymbol};

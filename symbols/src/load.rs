@@ -89,7 +89,7 @@ impl Symbols {
     }
 }
 
-fn checked_image(module: &ModuleFile, warnings: &mut Vec<String>) -> Option<ElfFile> {
+pub(crate) fn checked_image(module: &ModuleFile, warnings: &mut Vec<String>) -> Option<ElfFile> {
     let name = &module.name;
     let image = match ElfFile::new(name.into(), module.image.clone()?) {
         Ok(image) => image,
