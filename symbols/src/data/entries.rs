@@ -205,6 +205,24 @@ impl<'a> Entry<'a> {
         found
     }
 
+    /// Whether its language, unlike C, writes a structure's name without a keyword.
+    pub(super) fn omits_keywords(&self) -> bool {
+        use gimli::{
+            DW_LANG_C_plus_plus, DW_LANG_C_plus_plus_03, DW_LANG_C_plus_plus_11, DW_LANG_C_plus_plus_14,
+            DW_LANG_Rust,
+        };
+        let languages = [
+            DW_LANG_C_plus_plus,
+            DW_LANG_C_plus_plus_03,
+            DW_LANG_C_plus_plus_11,
+            DW_LANG_C_plus_plus_14,
+            DW_LANG_Rust,
+        ];
+        let root = self.unit.entry(self.unit.header.root_offset()).ok();
+        let language = root.and_then(|root| root.attr_value(gimli::DW_AT_language));
+        matches!(language, Some(AttributeValue::Language(language)) if languages.contains(&language))
+    }
+
     pub(super) fn ranges(&self) -> Vec<Range<u64>> {
         let mut found = Vec::new();
         if let Ok(mut ranges) = self.unit.die_ranges(&self.raw) {

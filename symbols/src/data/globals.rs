@@ -1,16 +1,17 @@
 //! Finds the static variable at an address. The index takes a pass over all of the DWARF, so it is made when
 //! first needed.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 
-use super::entries::Entry;
 use super::groups::{GroupId, KeptRoot};
 use super::image::Image;
 use super::roots::{Reach, Root};
 use super::statics::{Static, Storage, data_symbols, statics};
 use super::types::{TypeId, Types};
 use crate::elf_file::ElfFile;
+
+const HINTS: usize = 4096;
 
 pub(super) struct Global {
     /// That of a thread-local variable is its distance from the thread pointer, which is negative.
@@ -42,6 +43,20 @@ struct Index {
     starts: Vec<u64>,
     /// For the last at each address, which of them is named, and its size.
     chosen: Vec<OnceCell<Option<(usize, u64)>>>,
+    /// Earlier answers of [`Index::last_at`], by some bits of the address.
+    hints: Vec<Cell<usize>>,
+}
+
+impl Index {
+    /// The last that starts at `address` or before.
+    fn last_at(&self, address: u64) -> Option<usize> {
+        let hint = &self.hints[usize::try_from((address >> 2) % HINTS as u64).ok()?];
+        let is_before = |index| self.starts.get(index).is_some_and(|&start| start <= address);
+        if !is_before(hint.get()) || is_before(hint.get() + 1) {
+            hint.set(self.starts.partition_point(|&start| start <= address).checked_sub(1)?);
+        }
+        Some(hint.get())
+    }
 }
 
 pub(super) struct Globals {
@@ -58,7 +73,7 @@ impl Globals {
     /// The variable that holds `address`, and its size.
     pub(super) fn at(&self, types: &Types, image: &Image, address: u64) -> Option<(&Global, u64)> {
         let index = self.index.get_or_init(|| self.read(types, image));
-        let last = index.starts.partition_point(|&start| start <= address).checked_sub(1)?;
+        let last = index.last_at(address)?;
         let (chosen, size) = (*index.chosen[last].get_or_init(|| choose(types, &index.all[..=last])))?;
         (address - index.starts[last] < size).then_some((&index.all[chosen], size))
     }
@@ -79,8 +94,12 @@ impl Globals {
         let at_zero: Vec<_> = symbols.iter().filter(|it| it.address == 0).map(|it| it.name.clone()).collect();
         let thread_block = image.thread_block;
         let describe = |found: &Static| {
-            let function = found.function().and_then(Entry::name).map(Arc::from);
-            let name = if found.function().is_some() { found.entry.name() } else { found.full_name() }?;
+            let (name, function) = match found.function() {
+                // clang puts the statics of inlined functions in one without a name, where no expression reaches them.
+                Some(function) => (found.entry.name()?, Some(function.name()?.into())),
+                None => (found.full_name()?, None),
+            };
+
             let address = match found.storage {
                 Storage::Address(0) if !at_zero.contains(&name) => return None,
                 Storage::Address(address) => address,
@@ -102,6 +121,7 @@ impl Globals {
         Index {
             starts: all.iter().map(|it| it.address).collect(),
             chosen: vec![OnceCell::new(); all.len()],
+            hints: vec![Cell::new(0); HINTS],
             all,
         }
     }

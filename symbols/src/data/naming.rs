@@ -81,7 +81,7 @@ impl<'a> View<'a> {
         let size = bytes.end - bytes.start;
         let named = root.name(types, bytes.start.try_into().ok()?, None, Wanted::Bytes(size))?;
         // An array that is not in memory has no runs.
-        (named.is_exact && named.count.is_none()).then_some((named, size))
+        (size > 0 && named.is_exact && named.count.is_none()).then_some((named, size))
     }
 
     /// The value of a piece that is not in memory.
@@ -216,7 +216,10 @@ impl<'a> View<'a> {
             None if size > 1 && offset.terms().all(|(_, factor)| i64::from(factor) % size == 0) => {
                 Some(Reach::Elements)
             }
-            None => is_scalar.then_some(Reach::NearElements),
+            // A difference may be that of two pointers, which leads to another array.
+            None => {
+                (is_scalar && offset.terms().all(|(_, factor)| factor > 0)).then_some(Reach::NearElements)
+            }
         }
     }
 

@@ -10,6 +10,7 @@ use super::types::TypeId;
 
 /// Bad data can nest without end.
 const MAX_DEPTH: usize = 128;
+const MAX_BLOCKS: usize = 1 << 16;
 
 pub(super) struct Local {
     pub(super) name: Arc<str>,
@@ -27,7 +28,11 @@ struct Scope {
     locals: Vec<Local>,
 }
 
-pub(super) struct Scopes(Vec<Scope>);
+#[derive(Default)]
+pub(super) struct Scopes {
+    all: Vec<Scope>,
+    blocks: usize,
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Visible<'a> {
@@ -39,35 +44,39 @@ pub(super) struct Visible<'a> {
 
 impl Scopes {
     pub(super) fn read(function: &Entry) -> Self {
-        let mut scopes = Self(Vec::new());
+        let mut scopes = Self::default();
         scopes.add(function, None, 0);
-        scopes
+        // With some left out, a name could be hidden without its being known.
+        if scopes.blocks > MAX_BLOCKS { Self::default() } else { scopes }
     }
 
     fn add(&mut self, entry: &Entry, parent: Option<usize>, depth: usize) {
         let function = match parent {
-            Some(parent) if entry.tag() == gimli::DW_TAG_lexical_block => self.0[parent].function.clone(),
+            Some(parent) if entry.tag() == gimli::DW_TAG_lexical_block => self.all[parent].function.clone(),
             _ => entry.name().map(Arc::from),
         };
-        self.0.push(Scope { parent, ranges: entry.ranges(), function, locals: Vec::new() });
-        self.fill(entry, self.0.len() - 1, depth);
+        self.all.push(Scope { parent, ranges: entry.ranges(), function, locals: Vec::new() });
+        self.fill(entry, self.all.len() - 1, depth);
     }
 
     fn fill(&mut self, entry: &Entry, scope: usize, depth: usize) {
+        self.blocks += if depth > MAX_DEPTH { MAX_BLOCKS } else { 1 };
+        if self.blocks > MAX_BLOCKS {
+            return;
+        }
         for child in entry.children() {
             let has_code = child.has(gimli::DW_AT_low_pc) || child.has(gimli::DW_AT_ranges);
             match child.tag() {
-                _ if depth > MAX_DEPTH => {}
                 gimli::DW_TAG_lexical_block if !has_code => self.fill(&child, scope, depth + 1),
                 gimli::DW_TAG_lexical_block | gimli::DW_TAG_inlined_subroutine => {
                     self.add(&child, Some(scope), depth + 1)
                 }
-                _ => self.0[scope].locals.extend(local(&child)),
+                _ => self.all[scope].locals.extend(local(&child)),
             }
         }
         // A copy leaves out its statics and what was optimised away, whose names still hide others.
         for declared in entry.origin().iter().flat_map(Entry::children) {
-            let locals = &mut self.0[scope].locals;
+            let locals = &mut self.all[scope].locals;
             if let Some(left_out) =
                 local(&declared).filter(|it| locals.iter().all(|known| known.name != it.name))
             {
@@ -79,10 +88,10 @@ impl Scopes {
     /// From the innermost scope out, with those that are hidden.
     pub(super) fn around(&self, address: u64) -> Vec<Visible<'_>> {
         let innermost =
-            self.0.iter().rposition(|scope| scope.ranges.iter().any(|range| range.contains(&address)));
-        let chain = std::iter::successors(innermost, |&scope| self.0[scope].parent);
+            self.all.iter().rposition(|scope| scope.ranges.iter().any(|range| range.contains(&address)));
+        let chain = std::iter::successors(innermost, |&scope| self.all[scope].parent);
         let of_scope = |scope: usize| {
-            let Scope { function, locals, .. } = &self.0[scope];
+            let Scope { function, locals, .. } = &self.all[scope];
             locals.iter().map(move |local| Visible { local, function, scope })
         };
         chain.flat_map(of_scope).collect()

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use iced_x86::{FlowControl, Mnemonic};
+use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 
 use super::decoding::Decoded;
 use super::patches::Patches;
@@ -31,16 +31,26 @@ pub(super) fn blocks(
     for address in ranges.iter().flat_map(|range| patches.entries_in(range).chain([range.start])) {
         is_entry[index_of(address).unwrap_or_else(|next| next)] = true;
     }
-    let taken = taken_addresses(code, image, &|address| index_of(address).ok());
-    taken.iter().for_each(|&index| is_entry[index] = true);
+    let mentioned = mentioned_addresses(code);
+    let labels: Vec<_> = mentioned
+        .iter()
+        .filter_map(|&address| index_of(address).ok())
+        .filter(|&index| !is_entry[index])
+        .collect();
+    let cases = cases(&mentioned, code, image, &|address| index_of(address).ok());
+    labels.iter().chain(&cases).for_each(|&index| is_entry[index] = true);
+    // What is added to the address of a label is not followed.
+    let is_understood = |jump: &Instruction| {
+        let may_leave = jump.memory_index() == Register::None && is_tail_call(jump.ip());
+        labels.is_empty() && (may_leave || !cases.is_empty())
+    };
 
     let (mut targets, mut is_target) = (vec![None; code.len()], vec![false; code.len()]);
     let mut is_lost = patches.are_unknown;
     for (index, decoded) in code.iter().enumerate() {
         let address = decoded.instruction.ip();
         let is_indirect = decoded.instruction.flow_control() == FlowControl::IndirectBranch;
-        is_lost |=
-            decoded.instruction.is_invalid() || is_indirect && taken.is_empty() && !is_tail_call(address);
+        is_lost |= decoded.instruction.is_invalid() || is_indirect && !is_understood(&decoded.instruction);
         let target = patches.jump_at(address).or(decoded.branch_target);
         match target.filter(|target| ranges.iter().any(|range| range.contains(target))).map(index_of) {
             Some(Ok(target)) if decoded.instruction.is_call_near() => is_entry[target] = true,
@@ -80,8 +90,7 @@ pub(super) fn blocks(
     blocks
 }
 
-/// The instructions whose address the code has, itself or in a table that it refers to.
-fn taken_addresses(code: &[Decoded], image: &Image, index_of: &dyn Fn(u64) -> Option<usize>) -> Vec<usize> {
+fn mentioned_addresses(code: &[Decoded]) -> Vec<u64> {
     let mentioned = code.iter().flat_map(|decoded| {
         let displacement =
             decoded.displacement.filter(|_| decoded.has_memory_operand()).map(|sum| sum.constant);
@@ -90,7 +99,17 @@ fn taken_addresses(code: &[Decoded], image: &Image, index_of: &dyn Fn(u64) -> Op
     let mut mentioned: Vec<_> = mentioned.collect();
     mentioned.sort_unstable();
     mentioned.dedup();
-    let mut found: Vec<_> = mentioned.iter().filter_map(|&address| index_of(address)).collect();
+    mentioned
+}
+
+/// The instructions in those of `mentioned` that are tables of addresses or of distances.
+fn cases(
+    mentioned: &[u64],
+    code: &[Decoded],
+    image: &Image,
+    index_of: &dyn Fn(u64) -> Option<usize>,
+) -> Vec<usize> {
+    let mut found = Vec::new();
     for &table in mentioned.iter().filter(|&&address| image.holds_data(address)) {
         let entries = |size| (table..u64::MAX).step_by(size);
         // clang sends the cases that cannot happen to the end of the function.

@@ -54,7 +54,10 @@ impl Flow {
     ) -> Option<Self> {
         ranges.sort_by_key(|range| range.start);
         let are_apart = ranges.windows(2).all(|pair| pair[0].end <= pair[1].start);
-        if !are_apart || ranges.iter().map(|range| range.end - range.start).sum::<u64>() > MAX_CODE_BYTES {
+        if !are_apart
+            || ranges.iter().fold(0u64, |sum, range| sum.saturating_add(range.end - range.start))
+                > MAX_CODE_BYTES
+        {
             return None;
         }
         let mut code = Vec::new();

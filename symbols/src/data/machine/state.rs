@@ -128,7 +128,7 @@ impl State {
         if is_push {
             self.overwrite(Some(stack.offset(-8)), 8);
         } else if info.used_memory().iter().any(|memory| writes(memory.access())) {
-            self.overwrite(address, size);
+            self.overwrite(address.filter(|_| info.used_memory().len() == 1), size);
         }
         for used in info.used_registers().iter().filter(|used| writes(used.access())) {
             if let Some(slot) = slot(used.register().full_register()).and_then(|slot| u8::try_from(slot).ok())

@@ -175,7 +175,16 @@ impl Types {
         if matches!(kind, Kind::Pointer(_) | Kind::Reference(_)) {
             size = size.or(Some(entry.unit.header.address_size().into()));
         }
-        Some(Type { name: entry.name(), size, kind })
+        let keyword = match kind {
+            Kind::Record { keyword, .. } => keyword,
+            Kind::Enum { .. } => "enum",
+            _ => return Some(Type { name: entry.name(), size, kind }),
+        };
+        let name = match entry.name() {
+            Some(name) if entry.omits_keywords() => name,
+            name => format!("{keyword} {}", name.as_deref().unwrap_or("{...}")),
+        };
+        Some(Type { name: Some(name), size, kind })
     }
 
     fn enumeration<'a>(&'a self, entry: &Entry<'a>) -> Kind {

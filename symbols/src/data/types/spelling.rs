@@ -26,9 +26,7 @@ impl Types {
         let bound = || if inner.starts_with(['*', '&']) { format!("({inner})") } else { inner.clone() };
         match &found.kind {
             Kind::Number(_) => around(usual_name(name?)),
-            Kind::Enum { .. } => around(&format!("enum {}", name.unwrap_or("{...}"))),
-            Kind::Record { keyword, .. } => around(&format!("{keyword} {}", name.unwrap_or("{...}"))),
-            Kind::Alias(_) | Kind::Unknown => around(name?),
+            Kind::Enum { .. } | Kind::Record { .. } | Kind::Alias(_) | Kind::Unknown => around(name?),
             // Rust's have names.
             Kind::Pointer(_) if name.is_some() => around(name?),
             Kind::Pointer(target) | Kind::Reference(target) => {
@@ -42,7 +40,11 @@ impl Types {
             Kind::Qualified(word, of) if qualifiers.contains(word) => {
                 self.declare(*of, qualifiers, inner, fuel)
             }
-            Kind::Qualified(word, of) => self.declare(*of, &[qualifiers, &[word]].concat(), inner, fuel),
+            Kind::Qualified(word, of) => {
+                let mut qualifiers = [qualifiers, &[word]].concat();
+                qualifiers.sort_by_key(|&word| word != "const");
+                self.declare(*of, &qualifiers, inner, fuel)
+            }
             Kind::Array { element, length } => {
                 let length = length.map_or(String::new(), |length| length.to_string());
                 self.declare(Some(*element), qualifiers, format!("{}[{length}]", bound()), fuel)
