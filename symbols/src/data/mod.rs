@@ -240,7 +240,8 @@ impl DataNames {
         self.groups.get(id)
     }
 
-    /// A per-CPU variable of the kernel is at its address in the file, as `gs` is added to.
+    /// The part of a static variable that an access means. The address of one of the kernel's per-CPU variables
+    /// is what the code adds to `gs`.
     pub fn global(&mut self, address: u64, size: u64) -> Option<Datum> {
         self.static_datum(address, size, None)
     }
