@@ -12,6 +12,7 @@ mod counts;
 mod cpu;
 pub mod devices;
 mod emulate;
+mod log;
 mod machine;
 mod mapping;
 mod mmu;
@@ -23,6 +24,7 @@ mod translate;
 pub use address::{PAGE_SIZE, PhysicalAddress, VirtualAddress};
 pub use counts::{CodeLabel, CountedPage, Harvest, InstructionBytes, InstructionCount, TableId};
 pub use cpu::{CpuModel, Gpr, Ring};
+pub use log::{Access, Detail, Log, LoggedInstruction, LoggedPath, Offsets, Ran};
 pub use machine::state::MachineState;
 pub use machine::{
     AllRegisters, Approached, Bookmark, Budget, Checkpoint, LongModeEntry, Machine, MachineConfig, Position,
@@ -30,5 +32,5 @@ pub use machine::{
 };
 pub use mmu::HostMmu;
 pub use ram::{OutsideRam, Ram};
-pub use stop::{Stop, Unsupported};
+pub use stop::{CpuEvent, Interrupted, Stop, Unsupported};
 pub use translate::Addressing;

@@ -1,6 +1,7 @@
 //! Why the machine stopped.
 
 use crate::address::{PhysicalAddress, VirtualAddress};
+use crate::cpu::Ring;
 use crate::devices::{DeviceEvent, UnsupportedAccess};
 
 /// The machine always stops between two instructions. Stopping and going on is invisible to the guest.
@@ -47,6 +48,8 @@ pub enum Stop {
     },
     /// A write to CR3 completed, and [`Machine::stop_on_cr3_writes`](crate::Machine::stop_on_cr3_writes) is on.
     Cr3Written,
+    /// Only while [`Machine::stop_on_events`](crate::Machine::stop_on_events) is on.
+    Event(CpuEvent),
     /// The guest completed the bytes `0f 1f 84 00 52 43 4f 56`, a `nop` anywhere else.
     HostCall,
     Device(DeviceEvent),
@@ -60,6 +63,39 @@ pub enum Stop {
     },
     /// The guest did something that a real machine does and this one cannot. It cannot go on.
     Unsupported(Unsupported),
+}
+
+/// What the CPU has just done. Each `ip` is that of the instruction which did it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CpuEvent {
+    SystemCall {
+        ip: VirtualAddress,
+    },
+    /// A `sysret`.
+    SystemReturn,
+    SoftwareInterrupt {
+        ip: VirtualAddress,
+        vector: u8,
+    },
+    /// The next instruction is its handler's first.
+    Exception {
+        vector: u8,
+        error_code: Option<u16>,
+    },
+    /// `address` is that of an operand in memory.
+    Ptwrite {
+        ip: VirtualAddress,
+        value: u64,
+        address: Option<VirtualAddress>,
+    },
+}
+
+/// Where the CPU would have gone on.
+#[derive(Debug, Clone, Copy)]
+pub struct Interrupted {
+    pub ip: VirtualAddress,
+    pub stack: u64,
+    pub ring: Ring,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

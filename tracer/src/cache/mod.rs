@@ -5,6 +5,7 @@
 //! address that they run at. A write over any byte that has been translated drops the frame's pages.
 
 mod links;
+mod logged;
 mod pages;
 mod trace;
 mod units;
@@ -15,12 +16,14 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use self::logged::LoggedCode;
 pub(crate) use self::trace::decode;
 use self::view::CodeView;
-use crate::address::PAGE_SIZE;
+use crate::address::{PAGE_SIZE, PhysicalAddress};
 use crate::counts::catalog::CatalogWriter;
 use crate::counts::{CodeLabel, InstructionBytes};
 use crate::cpu::Ring;
+use crate::log::Offsets;
 use crate::mapping::Region;
 use crate::mmu::ViewId;
 use crate::ram::Frame;
@@ -40,6 +43,7 @@ pub(crate) struct PageId(u32);
 pub(crate) struct CodeMapping {
     pub(crate) page: u64,
     pub(crate) frame: Frame,
+    pub(crate) physical_page: PhysicalAddress,
     /// Set for the one instruction that goes on in the next page, which is a page of its own.
     pub(crate) next_frame: Option<Frame>,
     pub(crate) addressing: Addressing,
@@ -53,6 +57,7 @@ struct CodeFrame {
     /// A bit for each byte that has been decoded.
     code: Box<[u64; PAGE_SIZE as usize / 64]>,
     pages: Vec<PageId>,
+    logged: Option<Offsets>,
 }
 
 struct Page {
@@ -62,6 +67,8 @@ struct Page {
     origin: Origin,
     addressing: Addressing,
     label: CodeLabel,
+    /// Set, with the frame's address, if it is for views that are logged.
+    logged: Option<(Offsets, PhysicalAddress)>,
     /// The cold units, by offset and by whether they are plain.
     units: FxHashMap<(u16, bool), UnitId>,
     /// A bit for each view that may have it mapped.
@@ -72,6 +79,7 @@ pub(crate) struct Unit {
     page: PageId,
     pub(crate) entry: CodeOffset,
     pub(crate) path: u32,
+    logged_path: Option<u32>,
     offset: u16,
     len: u8,
     plain: bool,
@@ -91,6 +99,7 @@ pub(crate) struct CodeCache {
     steps: FxHashMap<(InstructionBytes, Ring), CodeOffset>,
     views: Vec<CodeView>,
     stops: FxHashMap<Frame, Vec<u16>>,
+    pub(crate) logged: LoggedCode,
     /// By ring: whether a predicted return could lead to code that is no longer valid.
     pub(crate) has_stale_returns: [bool; 2],
     /// The view that ring 3 last ran in.
@@ -121,6 +130,7 @@ impl CodeCache {
                 .map(|(jumps, slots)| CodeView::new(jumps, slots, leave))
                 .collect(),
             stops: FxHashMap::default(),
+            logged: LoggedCode::default(),
             has_stale_returns: [false; 2],
             user_view: ViewId::KERNEL,
             new_hot_code: None,
@@ -133,6 +143,7 @@ impl CodeCache {
             && self.translator.catalog.has_room(UNIT_RESERVE)
             && self.translator.sites.slots_used() + UNIT_RESERVE <= SLOTS
             && self.units.len() < UNITS
+            && (self.logged.next_number() as usize) < 2 * UNITS
     }
 
     /// Drops everything but the stops, and returns the frames that no longer hold code.
@@ -144,6 +155,7 @@ impl CodeCache {
         self.pages.clear();
         self.units.clear();
         self.steps.clear();
+        self.logged.clear();
         self.views.iter_mut().for_each(CodeView::clear);
         self.has_stale_returns = [true; 2];
         Ok(std::mem::take(&mut self.frames).into_keys())
@@ -166,7 +178,7 @@ impl CodeCache {
     }
 
     fn code_frame(&mut self, frame: Frame) -> &mut CodeFrame {
-        let empty = || CodeFrame { label: None, code: Box::new([0; _]), pages: Vec::new() };
+        let empty = || CodeFrame { label: None, code: Box::new([0; _]), pages: Vec::new(), logged: None };
         self.frames.entry(frame).or_insert_with(empty)
     }
 

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{CodeCache, CodeMapping, Page, PageId, view};
 use crate::address::PAGE_SIZE;
 use crate::cpu::Ring;
+use crate::log::Offsets;
 use crate::mmu::ViewId;
 use crate::translate::Origin;
 
@@ -19,14 +20,16 @@ impl CodeCache {
     /// The frame must have a label.
     pub(crate) fn map_page(&mut self, view: ViewId, mapping: CodeMapping) -> PageId {
         let ring = if view == ViewId::KERNEL { Ring::Kernel } else { Ring::User };
+        let logged =
+            self.frames[&mapping.frame].logged.as_ref().filter(|_| self.logged.has_view(view)).cloned();
         let matches = |page: &Page| {
             (page.frame, page.next_frame, page.ring) == (mapping.frame, mapping.next_frame, ring)
-                && page.addressing == mapping.addressing
+                && (page.addressing, page.logged.is_some()) == (mapping.addressing, logged.is_some())
                 && (ring == Ring::User || page.origin == Origin::Fixed(mapping.page))
         };
         let known =
             self.frames[&mapping.frame].pages.iter().copied().find(|id| matches(&self.pages[id.0 as usize]));
-        let id = known.unwrap_or_else(|| self.new_page(ring, mapping));
+        let id = known.unwrap_or_else(|| self.new_page(ring, mapping, logged));
         if let Origin::Slot(slot) = self.pages[id.0 as usize].origin {
             // A view has room for one address of each page.
             self.unmap_page(view, id);
@@ -40,7 +43,7 @@ impl CodeCache {
         id
     }
 
-    fn new_page(&mut self, ring: Ring, mapping: CodeMapping) -> PageId {
+    fn new_page(&mut self, ring: Ring, mapping: CodeMapping, logged: Option<Offsets>) -> PageId {
         let CodeMapping { page, frame, next_frame, addressing, .. } = mapping;
         let origin = match ring {
             Ring::Kernel => Origin::Fixed(page),
@@ -57,6 +60,7 @@ impl CodeCache {
             origin,
             addressing,
             label,
+            logged: logged.map(|offsets| (offsets, mapping.physical_page)),
             units: FxHashMap::default(),
             views: 0,
         });

@@ -2,6 +2,7 @@
 
 use super::{CodeCache, PageId, Unit};
 use crate::counts::CodeLabel;
+use crate::log::LoggedPath;
 use crate::mmu::ViewId;
 use crate::ram::Ram;
 use crate::translate::class::{Class, Decoded, Mode};
@@ -58,11 +59,16 @@ impl CodeCache {
             is_stop,
             follows_call,
         };
-        let translation = self.translator.translate(&request);
+        let logged = self.pages[page.0 as usize].logged.as_ref();
+        let logged = logged.filter(|(offsets, _)| path.iter().any(|decoded| offsets.has(decoded.offset())));
+        let empty_path =
+            logged.map(|&(_, physical)| LoggedPath::new(self.logged.next_number(), label, ring, physical));
+        let translation = self.translator.translate(&request, empty_path.zip(Some(self.logged.detail)));
         self.units.push(Unit {
             page,
             entry: translation.entry,
             path: translation.path,
+            logged_path: translation.logged_path.map(|path| self.logged.add(path)),
             offset,
             len: path.len() as u8,
             plain,
@@ -118,7 +124,7 @@ impl CodeCache {
                 is_stop: false,
                 follows_call: false,
             };
-            self.translator.translate(&request).entry
+            self.translator.translate(&request, None).entry
         });
         self.translator.arena.address(entry)
     }

@@ -28,7 +28,7 @@ pub struct InstructionBytes {
 
 impl InstructionBytes {
     /// Takes at most 15 bytes.
-    pub(crate) fn new(code: &[u8]) -> Self {
+    pub fn new(code: &[u8]) -> Self {
         let mut bytes = [0; 15];
         bytes[..code.len()].copy_from_slice(code);
         Self { bytes, len: code.len() as u8 }

@@ -145,6 +145,8 @@ impl CpuModel {
             (0xb, _) => [0, 0, subleaf & 0xff, 0],
             (0xd, _) if self >= Self::V3 => self.xsave_layout(subleaf, xcr0),
             // The TSC runs at the crystal's rate, which is also the APIC timer's input.
+            // Of processor tracing, there is only `ptwrite`.
+            (0x14, 0) => [0, 1 << 4, 0, 0],
             (0x15, _) => [1, 1, CLOCK_MHZ * 1_000_000, 0],
             (0x16, _) => [CLOCK_MHZ, CLOCK_MHZ, CLOCK_MHZ, 0],
             (..=LAST_BASIC_LEAF, _) => [0; 4],
@@ -236,6 +238,7 @@ mod tests {
             (7, ebx, 20, Code::Stac),
             (7, ebx, 23, Code::Clflushopt_m8),
             (7, ecx, 22, Code::Rdpid_r64),
+            (0x14, ebx, 4, Code::Ptwrite_rm64),
             (0x8000_0001, edx, 27, Code::Rdtscp),
         ];
         for model in [CpuModel::V2, CpuModel::V3] {

@@ -158,7 +158,7 @@ fn first_model_with_feature(feature: CpuidFeature) -> Option<CpuModel> {
         INTEL8086 | INTEL186 | INTEL286 | INTEL386 | INTEL486 | X64 | CMOV | CPUID | CX8 | CMPXCHG16B
         | MULTIBYTENOP | PAUSE | POPCNT | PREFETCHW | CLFSH | FPU | FPU287 | FPU387 | FXSR | MMX | SSE
         | SSE2 | SSE3 | SSSE3 | SSE4_1 | SSE4_2 | FSGSBASE | INVPCID | MSR | RDPMC | RDRAND | RDSEED
-        | RDTSCP | SYSCALL | TSC => Some(CpuModel::V2),
+        | RDTSCP | SYSCALL | TSC | PTWRITE => Some(CpuModel::V2),
         AVX | AVX2 | BMI1 | BMI2 | F16C | FMA | LZCNT | MOVBE | XSAVE => Some(CpuModel::V3),
         _ => None,
     }

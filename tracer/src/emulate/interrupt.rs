@@ -10,7 +10,7 @@ use crate::address::VirtualAddress;
 use crate::cpu::exception::Exception;
 use crate::cpu::registers::{Segment, flag};
 use crate::cpu::{Gpr, Ring};
-use crate::stop::Stop;
+use crate::stop::{CpuEvent, Interrupted, Stop};
 
 const INTERRUPT_GATE: u64 = 14;
 const TRAP_GATE: u64 = 15;
@@ -41,6 +41,7 @@ impl Core {
         let handler =
             self.enter_handler(&Event { vector, error_code: None, return_ip, flags, is_requested })?;
         self.outcome = Outcome { next_ip: handler, ..Outcome::default() };
+        self.report(CpuEvent::SoftwareInterrupt { ip: self.ip(), vector });
         Ok(())
     }
 
@@ -58,6 +59,10 @@ impl Core {
             let Some(second) =
                 self.deliver(exception.vector(), exception.error_code(), self.rflags() | resumes)?
             else {
+                self.report(CpuEvent::Exception {
+                    vector: exception.vector(),
+                    error_code: exception.error_code(),
+                });
                 return Ok(());
             };
             self.record(second);
@@ -86,7 +91,9 @@ impl Core {
         use Exception::{InvalidTss, NotPresent, Protection, Stack};
         (self.halted, self.at_interrupt_point) = (false, false);
         let event = Event { vector, error_code, return_ip: self.registers.ip, flags, is_requested: false };
-        match self.enter_handler(&event) {
+        let entered = self.enter_handler(&event);
+        self.notes.iter_mut().for_each(|notes| notes.settle_as_automatic());
+        match entered {
             Ok(handler) => {
                 self.registers.ip = handler;
                 Ok(None)
@@ -152,6 +159,8 @@ impl Core {
         self.write(Reference { address: VirtualAddress(top), ring, via_stack: true }, frame)?;
         self.mark_accessed(selector, code)?;
 
+        let (ip, stack) = (VirtualAddress(event.return_ip), self.registers[Gpr::Rsp]);
+        self.interrupted = Interrupted { ip, stack, ring: self.system.ring };
         if ring != self.system.ring {
             self.registers[Segment::Ss] = level(Ring::Kernel);
         }

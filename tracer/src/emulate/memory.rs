@@ -6,6 +6,7 @@ use crate::cpu::Ring;
 use crate::cpu::exception::Exception;
 use crate::cpu::registers::flag;
 use crate::cpu::system::cr0;
+use crate::log::Access;
 use crate::mmu::walk::{Intent, Protection, Walk, WalkError};
 
 #[derive(Debug, Clone, Copy)]
@@ -30,6 +31,7 @@ impl Reference {
 /// Where the bytes of an access that has passed its checks are.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Span {
+    address: VirtualAddress,
     pub(crate) start: PhysicalAddress,
     /// How many of the bytes are in the first page, and where the others are.
     pub(crate) split: Option<(usize, PhysicalAddress)>,
@@ -75,7 +77,8 @@ impl Core {
             self.match_watchpoints(reference.address.0, len, intent);
         }
         self.note_access(reference, len as u64, intent);
-        Ok(Span { start: first.physical, split: second.map(|walk| (room as usize, walk.physical)) })
+        let split = second.map(|walk| (room as usize, walk.physical));
+        Ok(Span { address: reference.address, start: first.physical, split })
     }
 
     /// What the CPU does with the kernel's rights on behalf of ring 3 is left out.
@@ -99,13 +102,31 @@ impl Core {
         self.watchpoints.iter().filter(|it| it.is_for(is_write)).find_map(|it| it.first_of(start.0, len))
     }
 
+    fn add_note(&mut self, span: Span, bytes: &[u8], is_write: bool) {
+        if let Some(notes) = &mut self.notes {
+            let (address, physical, size) = (span.address.0, span.start.0, bytes.len() as u16);
+            let access = Access { address, physical, size, count: 1, is_write, ..Access::default() };
+            notes.add(access, if self.notes_values { bytes } else { &[] });
+        }
+    }
+
+    pub(super) fn settle_notes(&mut self) {
+        self.notes.iter_mut().for_each(|notes| notes.settle());
+    }
+
     pub(crate) fn load(&mut self, span: Span, bytes: &mut [u8]) -> Attempt {
+        self.load_unnoted(span, bytes).map(|()| self.add_note(span, bytes, false))
+    }
+
+    /// For bytes that are loaded only to be stored again.
+    pub(crate) fn load_unnoted(&mut self, span: Span, bytes: &mut [u8]) -> Attempt {
         let Some((first_len, rest)) = span.split else { return self.load_physical(span.start, bytes) };
         self.load_physical(span.start, &mut bytes[..first_len])?;
         self.load_physical(rest, &mut bytes[first_len..])
     }
 
     pub(crate) fn store(&mut self, span: Span, bytes: &[u8]) -> Attempt {
+        self.add_note(span, bytes, true);
         let Some((first_len, rest)) = span.split else { return self.store_physical(span.start, bytes) };
         self.store_physical(span.start, &bytes[..first_len])?;
         self.store_physical(rest, &bytes[first_len..])

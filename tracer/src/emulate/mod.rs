@@ -16,7 +16,7 @@ mod string;
 mod transfer;
 mod vector;
 
-use iced_x86::{Code, Formatter, Instruction, IntelFormatter, Mnemonic};
+use iced_x86::{Code, Formatter, Instruction, IntelFormatter, Mnemonic, OpKind};
 
 use crate::address::{PAGE_SIZE, VirtualAddress};
 use crate::cpu::allow_list::copy_rule;
@@ -26,9 +26,10 @@ use crate::cpu::registers::{Registers, flag};
 use crate::cpu::system::System;
 use crate::cpu::{CpuModel, Gpr, Ring};
 use crate::devices::Devices;
+use crate::log::noted::Notes;
 use crate::mapping::Region;
 use crate::ram::Ram;
-use crate::stop::{Stop, Unsupported};
+use crate::stop::{CpuEvent, Interrupted, Stop, Unsupported};
 use crate::translate::class::{MAX_INSTRUCTION, check_gates, is_host_call};
 
 /// An instruction count that is never reached.
@@ -77,6 +78,11 @@ pub(crate) struct Core {
     /// What the client has to hear of before the next instruction.
     pub(crate) pending_stop: Option<Stop>,
     pub(crate) stops_on_cr3_writes: bool,
+    pub(crate) stops_on_events: bool,
+    pub(crate) interrupted: Interrupted,
+    /// Set while accesses are logged.
+    pub(crate) notes: Option<Box<Notes>>,
+    pub(crate) notes_values: bool,
     /// Set by anything that may change paging or the [`Gates`].
     pub(crate) controls_changed: bool,
     /// The address and size of each access, while a client wants them.
@@ -122,6 +128,10 @@ impl Core {
             pending_exception: None,
             pending_stop: None,
             stops_on_cr3_writes: false,
+            stops_on_events: false,
+            interrupted: Interrupted { ip: VirtualAddress(0), stack: 0, ring: Ring::Kernel },
+            notes: None,
+            notes_values: false,
             controls_changed: true,
             accesses: None,
             watchpoints: Vec::new(),
@@ -244,6 +254,12 @@ impl Core {
             Jmp | Call => self.far_branch(instruction)?,
             Retf => self.far_return(instruction)?,
             Push | Pop | Pushf | Popf | Popfq | Enter | Leave => self.stack_instruction(instruction)?,
+            Ptwrite => {
+                let is_in_memory = instruction.op0_kind() == OpKind::Memory;
+                let address = is_in_memory.then(|| self.memory_operand(instruction).address);
+                let value = self.operand(instruction, 0)?;
+                self.report(CpuEvent::Ptwrite { ip: self.ip(), value, address });
+            }
             Xlatb | Clflush => self.byte_access(instruction)?,
             _ => self.vector_instruction(instruction)?,
         }
@@ -273,6 +289,13 @@ impl Core {
     fn notify(&mut self, stop: Stop) {
         self.pending_stop = Some(stop);
         self.outcome.is_interrupt_point = true;
+    }
+
+    /// Unlike [`notify`](Self::notify), it changes nothing for the guest.
+    fn report(&mut self, event: CpuEvent) {
+        if self.stops_on_events {
+            self.pending_stop.get_or_insert(Stop::Event(event));
+        }
     }
 
     fn io_privilege_allows(&self) -> bool {

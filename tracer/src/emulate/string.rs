@@ -8,10 +8,13 @@ use super::{Attempt, Core, Trap};
 use crate::address::{PAGE_SIZE, PhysicalAddress};
 use crate::cpu::Gpr;
 use crate::cpu::registers::flag;
+use crate::log::Access;
 use crate::mmu::walk::Intent;
 
 /// How many elements or pages one attempt handles, so that the client is never kept waiting.
 const ROUNDS: usize = 4096;
+/// Likewise for the bytes that it adds to the log.
+const MAX_NOTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Operation {
@@ -97,13 +100,15 @@ impl Core {
                 many => many,
             };
             self.advance(form, done);
+            self.settle_notes();
             left -= done;
             self.registers[Gpr::Rcx] = left;
             let is_equal = u64::from(self.registers.low_flags) & flag::ZERO != 0;
             if left == 0 || (compares && is_equal == instruction.has_repne_prefix()) {
                 return Ok(());
             }
-            if self.outcome.debug_status != 0 || self.pending_stop.is_some() {
+            let has_many_notes = self.notes.as_ref().is_some_and(|notes| notes.bytes() > MAX_NOTES);
+            if self.outcome.debug_status != 0 || self.pending_stop.is_some() || has_many_notes {
                 break;
             }
         }
@@ -193,6 +198,27 @@ impl Core {
             Some(from) => self.ram.copy(lowest(from), lowest(to), len),
             None => self.ram.slice_mut(lowest(to), len).map(|bytes| fill(bytes, &pattern[..form.size])),
         };
+        if let (Some(notes), Ok(written)) =
+            (&mut self.notes, in_ram.and_then(|()| self.ram.slice(lowest(to), len)))
+        {
+            // What has been written is what was read.
+            for ((reference, physical), is_write) in
+                source.zip(from).zip(Some(false)).into_iter().chain([((destination, to), true)])
+            {
+                let (address, physical) = (reference.address.0.wrapping_sub(below), lowest(physical).0);
+                let (size, count) = (size as u16, count as u16);
+                let access = Access {
+                    address,
+                    physical,
+                    size,
+                    count,
+                    is_backward: backward,
+                    is_write,
+                    ..Access::default()
+                };
+                notes.add(access, if self.notes_values { written } else { &[] });
+            }
+        }
         Ok(if in_ram.is_ok() { count } else { 0 })
     }
 }

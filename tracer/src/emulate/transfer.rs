@@ -10,7 +10,7 @@ use crate::cpu::exception::Exception;
 use crate::cpu::registers::{Segment, flag};
 use crate::cpu::system::efer;
 use crate::cpu::{Gpr, Ring};
-use crate::stop::Stop;
+use crate::stop::{CpuEvent, Stop};
 
 const NOT_64_BIT: &str = "16-bit or 32-bit code";
 
@@ -149,6 +149,7 @@ impl Core {
                 (error_code(selector), selector.wrapping_add(8));
             system.ring = Ring::Kernel;
             self.branch(self.system.lstar, true);
+            self.report(CpuEvent::SystemCall { ip: self.ip() });
         } else {
             let (target, selector) = (registers[Gpr::Rcx], (system.star >> 48) as u16 | 3);
             require(system.ring == Ring::Kernel)?;
@@ -161,6 +162,7 @@ impl Core {
                 (selector.wrapping_add(16), selector.wrapping_add(8));
             system.ring = Ring::User;
             self.branch(target, true);
+            self.report(CpuEvent::SystemReturn);
         }
         // These two trap by the flags that they leave.
         self.outcome.debug_status =

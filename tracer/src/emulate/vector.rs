@@ -85,7 +85,7 @@ impl Core {
         require(place.address.0.is_multiple_of(alignment))?;
         let span = self.locate(place, len, if saves { Intent::Write } else { Intent::Read })?;
         let area = &mut [0; LARGEST_AREA][..len];
-        self.load(span, area)?;
+        if saves { self.load_unnoted(span, area) } else { self.load(span, area) }?;
         let fpu = &mut self.registers.fpu;
         match (saves, components) {
             (true, None) => fpu.fxsave(area, wide),
@@ -174,6 +174,7 @@ impl Core {
                     .copy_from_slice(&value.to_le_bytes()[..size]);
             }
             self.registers.fpu.ymm[mask.number()][bytes].fill(0);
+            self.settle_notes();
         }
         self.registers.fpu.ymm[to.number()][count * size..].fill(0);
         self.registers.fpu.ymm[mask.number()] = [0; 32];

@@ -77,6 +77,9 @@ impl Machine {
             self.setbacks = 0;
             return Err(Stop::Paused);
         }
+        if self.logger.as_ref().is_some_and(|logger| logger.log.is_full()) {
+            return Err(Stop::Paused);
+        }
 
         let mut end = budget.pause_after.min(now + MAX_SLICE).min(budget.limit.saturating_sub(MAX_OVERRUN));
         end = end.min(self.flush_at_random()?);
@@ -103,7 +106,17 @@ impl Machine {
         }
         self.setbacks += 1;
         self.check_progress()?;
-        self.core.pending_exception.take().map_or(Ok(()), |exception| self.core.deliver_exception(exception))
+        let Some(exception) = self.core.pending_exception.take() else { return Ok(()) };
+        self.core.deliver_exception(exception)?;
+        self.step_if_noting();
+        Ok(())
+    }
+
+    /// What the CPU has accessed on the way into a handler is logged with that one's first instruction.
+    fn step_if_noting(&mut self) {
+        if self.core.notes.is_some() {
+            self.steps_due = self.steps_due.max(1);
+        }
     }
 
     /// Time is the instruction count, so no limit or timer would end a handler that only ever faults.
@@ -127,6 +140,7 @@ impl Machine {
     }
 
     fn take_interrupt(&mut self) -> Flow {
+        self.step_if_noting();
         match self.core.devices.acknowledge_interrupt(self.core.time()) {
             Some(vector) if self.core.deliver_interrupt(vector)? => Err(Stop::Interrupt { vector }),
             _ => Ok(()),

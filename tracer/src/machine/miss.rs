@@ -120,8 +120,10 @@ impl Machine {
             self.core.match_client_watchpoints(reference.address, size as u64, false);
         }
         // Some instructions write only if all goes well, and then the old bytes must be stored again.
-        if access.reads || self.core.is_ram(span) {
+        if access.reads {
             self.core.load(span, &mut self.miss.buffer.0[..size])?;
+        } else if self.core.is_ram(span) {
+            self.core.load_unnoted(span, &mut self.miss.buffer.0[..size])?;
         }
         self.miss.write = access.writes.then_some((span, size));
         Ok(self.miss.buffer_address())
@@ -232,7 +234,8 @@ impl Machine {
         if second.0 == first.0 + 1 && !(access.writes && (ram.is_watched(first) || ram.is_watched(second))) {
             return Some(ram.host_address(first) + offset);
         }
-        if access.writes {
+        // The log takes the host's address for one in RAM.
+        if access.writes || self.logger.is_some() {
             return None;
         }
         let (head, tail) = self.miss.buffer.0[..size].split_at_mut((PAGE_SIZE - offset) as usize);

@@ -4,6 +4,7 @@ mod coherence;
 mod config;
 mod debugging;
 mod dispatch;
+mod logging;
 mod lookup;
 mod miss;
 mod probing;
@@ -18,6 +19,7 @@ use self::coherence::RandomFlushes;
 pub use self::config::{Budget, LongModeEntry, MachineConfig, SetupError};
 pub use self::debugging::{AllRegisters, Position, Watchpoint};
 use self::dispatch::ExceptionChain;
+use self::logging::Logger;
 use self::miss::MissState;
 pub use self::probing::Approached;
 pub use self::rewind::{Bookmark, Checkpoint};
@@ -31,7 +33,7 @@ use crate::cpu::registers::Segment;
 use crate::cpu::system::SystemTable;
 use crate::devices::Devices;
 use crate::emulate::Core;
-use crate::mmu::walk::{Intent, Protection, Walk};
+use crate::mmu::walk::{ADDRESS_BITS, Intent, Protection, Walk, table_at};
 use crate::mmu::{Mmu, ViewId};
 use crate::ram::Frame;
 use crate::runtime::Runtime;
@@ -67,6 +69,7 @@ pub struct Machine {
     breakpoint_stops: Vec<(Frame, u16)>,
     random_flushes: Option<RandomFlushes>,
     has_named_sections: bool,
+    logger: Option<Box<Logger>>,
 }
 
 impl Machine {
@@ -107,6 +110,7 @@ impl Machine {
             breakpoint_stops: Vec::new(),
             random_flushes: config.flush_seed.map(RandomFlushes::new),
             has_named_sections: false,
+            logger: None,
         })
     }
 
@@ -195,6 +199,13 @@ impl Machine {
         walk.ok().filter(|_| address.is_canonical()).map(|walk| walk.physical)
     }
 
+    /// The size of the page that the address is mapped with just now.
+    pub fn page_size(&self, address: VirtualAddress) -> Option<u64> {
+        let root = self.ram().frame_at(PhysicalAddress(self.cr3() & ADDRESS_BITS))?;
+        let missing_tables = (1..=3).filter(|&depth| table_at(self.ram(), root, address, depth).is_none());
+        self.translate(self.cr3(), address).map(|_| PAGE_SIZE << (9 * missing_tables.count()))
+    }
+
     /// Reads through the page tables under `cr3`. `None` if a byte is not mapped to RAM.
     pub fn read_virtual(&self, cr3: u64, address: VirtualAddress, bytes: &mut [u8]) -> Option<()> {
         split_at_pages(address, bytes.len()).try_for_each(|(address, part)| {
@@ -237,6 +248,16 @@ impl Machine {
 
     pub fn stop_on_cr3_writes(&mut self, on: bool) {
         self.core.stops_on_cr3_writes = on;
+    }
+
+    /// Whether each [`CpuEvent`](crate::CpuEvent) is a stop.
+    pub fn stop_on_events(&mut self, on: bool) {
+        self.core.stops_on_events = on;
+    }
+
+    /// What the last interrupt or exception came between.
+    pub fn interrupted(&self) -> crate::Interrupted {
+        self.core.interrupted
     }
 
     /// Answers the [`Stop::NewCode`](crate::Stop::NewCode) that `run` just returned.

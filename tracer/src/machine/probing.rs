@@ -47,11 +47,7 @@ impl Machine {
         self.core.ram.begin_trial();
         let completes = self.core.check_instruction_breakpoints().is_ok()
             && loop {
-                let result = if decoded.is_emulated_in_step() {
-                    self.core.emulate(&decoded.instruction)
-                } else {
-                    self.run_step(&decoded).map(drop)
-                };
+                let result = self.without_notes(|machine| machine.attempt_decoded(&decoded));
                 if !matches!(result, Err(Trap::Unfinished)) || self.core.pending_exception.is_some() {
                     break result.is_ok();
                 }

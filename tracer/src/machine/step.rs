@@ -26,10 +26,10 @@ impl Machine {
         }
         let (label, decoded) = self.fetch()?;
         self.steps_due = self.steps_due.saturating_sub(1);
-        let result = if decoded.is_emulated_in_step() {
-            self.core.emulate(&decoded.instruction).map(|()| false)
-        } else {
-            self.run_step(&decoded)
+        let attempt = |machine: &mut Self| machine.attempt_decoded(&decoded);
+        let result = match self.logger {
+            None => attempt(self),
+            Some(_) => self.attempt_with_log((label, decoded.executed()), &decoded.instruction, attempt),
         };
         let tally = match result {
             Ok(taken) => Tally::completed(1, taken),
@@ -79,7 +79,10 @@ impl Machine {
     }
 
     /// Returns whether the instruction jumped.
-    pub(super) fn run_step(&mut self, decoded: &Decoded) -> Attempt<bool> {
+    pub(super) fn attempt_decoded(&mut self, decoded: &Decoded) -> Attempt<bool> {
+        if decoded.is_emulated_in_step() {
+            return self.core.emulate(&decoded.instruction).map(|()| false);
+        }
         let mode = self.mode();
         let entry = self.cache.step_for(decoded, mode);
         self.core.begin(decoded.instruction.len());

@@ -4,8 +4,8 @@ use super::Machine;
 use super::dispatch::Flow;
 use super::miss::handle_miss;
 use crate::address::VirtualAddress;
-use crate::counts::Tally;
 use crate::counts::catalog::Prefix;
+use crate::counts::{CodeLabel, Executed, Tally};
 use crate::cpu::Gpr;
 use crate::cpu::exception::Exception;
 
@@ -44,13 +44,17 @@ impl Machine {
     }
 
     #[inline(always)]
-    pub(super) fn run_translated(&mut self, end: u64) -> Flow {
+    pub(super) fn run_translated(&mut self, mut end: u64) -> Flow {
         let view = self.view();
         if !self.follow_root(view) {
             return self.step();
         }
         if view != ViewId::KERNEL {
             self.choose_tier(view);
+        }
+        let is_logged = self.prepare_log(view);
+        if is_logged {
+            end = end.min(self.core.instructions + crate::log::SLICE);
         }
         // A plain unit goes on with an attempt, and has no stop to pass.
         let passes_stop = self.has_reported_stop() && !self.pending_link.is_some_and(|link| link.plain);
@@ -67,6 +71,9 @@ impl Machine {
         self.runtime.context.passes_stop = if passes_stop { u64::MAX } else { 0 };
         let start = self.core.instructions;
         self.enter(entry, end);
+        if is_logged {
+            self.close_log(end);
+        }
         self.mmu.credit(view, self.core.instructions - start);
         // Where units have completed and none of the exits below says otherwise, no interrupt was due.
         self.core.at_interrupt_point &= self.core.instructions == start;
@@ -109,14 +116,20 @@ impl Machine {
                 counter.into_iter().for_each(|counter| self.tables.change_counter(counter, -1));
                 self.core.instructions -= u64::from(place.completed) + 1;
                 self.move_stack(-stack_change);
+                self.reopen_record(place);
                 self.move_to(place, self.cache.origin_of(view, place.unit));
                 return self.count_failed_attempt(place, Exception::Protection(0).into());
             }
             Exit::Emulate { place, counter, ref instruction } => {
                 let instruction = **instruction;
                 self.move_to(place, self.cache.origin_of(view, place.unit));
-                match self.core.emulate(&instruction) {
-                    Ok(()) => self.tables.change_counter(counter, 1),
+                let emulate = |machine: &mut Self| machine.core.emulate(&instruction).map(|()| false);
+                let result = match self.logger {
+                    None => emulate(self),
+                    Some(_) => self.attempt_with_log(self.executed_at(place), &instruction, emulate),
+                };
+                match result {
+                    Ok(_) => self.tables.change_counter(counter, 1),
                     Err(trap) => return self.count_failed_attempt(place, trap),
                 }
             }
@@ -162,8 +175,16 @@ impl Machine {
         self.recover_overflow(place);
         self.move_stack(place.stack_lag.into());
         self.core.registers.ip = origin + u64::from(place.offset);
+        if self.logger.is_some() {
+            self.log_prefix(place);
+        }
         self.core.instructions += u64::from(place.completed);
         self.core.at_interrupt_point &= place.completed == 0;
+    }
+
+    fn executed_at(&self, place: Place) -> (CodeLabel, Executed) {
+        let index = self.cache.unit(place.unit).path + u32::from(place.completed);
+        (self.cache.label_of(place.unit), self.cache.translator.catalog.catalog().step(index).instruction)
     }
 
     fn count_up_to(&mut self, place: Place) {
@@ -179,9 +200,8 @@ impl Machine {
     fn count_failed_attempt(&mut self, place: Place, trap: Trap) -> Flow {
         self.count_up_to(place);
         if self.handle_trap(trap)? {
-            let index = self.cache.unit(place.unit).path + u32::from(place.completed);
-            let instruction = self.cache.translator.catalog.catalog().step(index).instruction;
-            self.tables.count_instruction(self.cache.label_of(place.unit), instruction, Tally::FAULT);
+            let (label, instruction) = self.executed_at(place);
+            self.tables.count_instruction(label, instruction, Tally::FAULT);
         }
         Ok(())
     }

@@ -38,7 +38,7 @@ pub(super) fn read_entry(ram: &Ram, table: Frame, index: usize) -> u64 {
 }
 
 /// The table that the walk for `address` reads at `depth`, if it gets that far.
-pub(super) fn table_at(ram: &Ram, root: Frame, address: VirtualAddress, depth: usize) -> Option<Frame> {
+pub(crate) fn table_at(ram: &Ram, root: Frame, address: VirtualAddress, depth: usize) -> Option<Frame> {
     (0..depth).try_fold(root, |table, above| {
         let entry = read_entry(ram, table, entry_index(address, above));
         ram.frame_at(PhysicalAddress(entry & ADDRESS_BITS)).filter(|_| entry & (PRESENT | LARGE) == PRESENT)

@@ -35,6 +35,18 @@ pub(crate) fn is_device_area(address: PhysicalAddress) -> bool {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Frame(pub(crate) u32);
 
+/// Where RAM starts in the host's address space.
+#[derive(Clone, Copy)]
+pub(crate) struct HostView(u64);
+
+impl HostView {
+    #[inline]
+    pub(crate) fn physical_address(self, host_address: u64) -> u64 {
+        let offset = host_address - self.0;
+        if offset < LOW_RAM_LIMIT { offset } else { offset + (HIGH_RAM_START - LOW_RAM_LIMIT) }
+    }
+}
+
 /// Why a frame is watched.
 #[derive(Clone, Copy)]
 pub(crate) enum Watch {
@@ -170,12 +182,11 @@ impl Ram {
     }
 
     pub(crate) fn physical_address(&self, frame: Frame) -> PhysicalAddress {
-        let offset = u64::from(frame.0) * PAGE_SIZE;
-        PhysicalAddress(if offset < LOW_RAM_LIMIT {
-            offset
-        } else {
-            offset + (HIGH_RAM_START - LOW_RAM_LIMIT)
-        })
+        PhysicalAddress(self.host_view().physical_address(self.host_address(frame)))
+    }
+
+    pub(crate) fn host_view(&self) -> HostView {
+        HostView(self.mapping.address())
     }
 
     /// Where a frame lies in the host's address space.

@@ -123,6 +123,8 @@ pub(crate) struct Context {
     pub(crate) passes_stop: u64,
     /// What windowed code adds to the stack pointer.
     pub(crate) stack_addend: u64,
+    /// The host address of the log's next record.
+    pub(crate) log_cursor: u64,
     pub(super) entry: u64,
     pub(super) resume: u64,
     pub(super) host_stack: u64,

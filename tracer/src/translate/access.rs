@@ -55,6 +55,9 @@ impl Access {
 impl Emitter<'_> {
     /// The host operand for a guest access. The unit may be left here, before the instruction.
     pub(super) fn access(&mut self, role: Role, address: Address, access: Access, spare: Spare) -> Mem {
+        if self.logs_accesses() {
+            return self.logged_access(role, address, access);
+        }
         if self.request.addressing.is_windowed()
             && !self.may_borrow_register(&self.request.path[self.index].instruction)
         {
@@ -65,7 +68,7 @@ impl Emitter<'_> {
     }
 
     /// Leaves what must be added to the address in the first scratch register.
-    fn load_addend(&mut self, role: Role, address: Address, access: Access) {
+    pub(super) fn load_addend(&mut self, role: Role, address: Address, access: Access) {
         match self.shares.get(self.index, role) {
             None => self.probe(address, access, role),
             Some(Share::Follower { number }) => self.asm.load(A, Mem::low(self.places.shared_addend(number))),

@@ -10,7 +10,7 @@ use crate::mapping::Mapping;
 
 const THUNK_BYTES: usize = 16 << 10;
 /// More than one unit ever adds to one section.
-const UNIT_BYTES: usize = 48 << 10;
+const UNIT_BYTES: usize = 64 << 10;
 /// Every jump within the arena must reach.
 const SIZES: Range<usize> = 1 << 20..1 << 30;
 

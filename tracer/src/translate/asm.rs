@@ -190,6 +190,16 @@ impl<'a> Assembler<'a> {
         }
     }
 
+    /// Stores the low 32 bits.
+    pub(super) fn store_half(&mut self, to: Mem, from: Reg) {
+        self.encode(&[], Width::Default, &[0x89], from, to.into());
+    }
+
+    /// Stores all of a YMM register.
+    pub(super) fn store_vector(&mut self, to: Mem, from: u8) {
+        self.emit(Encoding::vector_store(to, Reg(from)));
+    }
+
     pub(super) fn store_bool(&mut self, to: Mem, value: bool) {
         self.encode(&[], Width::Default, &[0xc6], Reg(0), to.into());
         self.bytes(&[value.into()]);

@@ -55,9 +55,13 @@ impl Emitter<'_> {
         let place = self.below_stack();
         if let Some(address) = self.constant_return_address() {
             self.asm.store_constant(Width::Wide, place, address);
+            self.log_after();
         } else {
             self.load_code_address(decoded.successor(false));
             self.asm.store(place, B);
+            if self.log_after() {
+                self.load_code_address(decoded.successor(false));
+            }
             self.asm.load(A, B);
         }
         self.move_stack(-8);

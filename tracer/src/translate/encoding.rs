@@ -54,6 +54,14 @@ impl Encoding {
         encoding
     }
 
+    /// `vmovups` of 256 bits.
+    pub(super) fn vector_store(to: Mem, from: Reg) -> Self {
+        let mut encoding = Self::default();
+        encoding.push(&[0xc4, !extension_bits(from, to.into()) << 5 | 1, 0x7c, 0x11]);
+        encoding.push_memory(from, to);
+        encoding
+    }
+
     pub(super) fn bytes(self) -> [u8; 16] {
         self.bytes.to_le_bytes()
     }

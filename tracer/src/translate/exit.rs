@@ -94,8 +94,8 @@ impl Emitter<'_> {
                 counter
             }
         };
+        self.log_exit(prefix);
         self.asm.lea(BUDGET, Mem::at(BUDGET, -i32::from(prefix.len)));
-
         Some(counter)
     }
 

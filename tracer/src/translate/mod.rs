@@ -19,6 +19,7 @@ pub(crate) mod class;
 mod copy;
 mod encoding;
 mod exit;
+mod logging;
 pub(crate) mod operand;
 mod overflow;
 mod pointers;
@@ -36,6 +37,7 @@ use self::arena::{Arena, CodeOffset, Section};
 use self::asm::Assembler;
 pub(crate) use self::branch::jump_index;
 use self::class::{Class, Decoded};
+use self::logging::Logging;
 use self::operand::B;
 use self::overflow::Overflow;
 use self::pointers::Pointers;
@@ -45,6 +47,7 @@ use crate::address::PAGE_SIZE;
 use crate::counts::CodeLabel;
 use crate::counts::catalog::{CatalogWriter, PathStep};
 use crate::cpu::Ring;
+use crate::log::{Detail, LoggedPath};
 use crate::runtime::layout::Places;
 use crate::runtime::thunks::Thunks;
 
@@ -112,6 +115,7 @@ pub(crate) struct Translation {
     pub(crate) end: CodeOffset,
     /// Its path in the catalog.
     pub(crate) path: u32,
+    pub(crate) logged_path: Option<LoggedPath>,
 }
 
 pub(crate) struct Translator {
@@ -134,11 +138,12 @@ impl Translator {
         &self.thunks
     }
 
-    pub(crate) fn translate(&mut self, request: &Request) -> Translation {
+    /// A unit that is to be logged comes with an empty path.
+    pub(crate) fn translate(&mut self, request: &Request, log: Option<(LoggedPath, Detail)>) -> Translation {
         let step = |decoded: &Decoded| PathStep { instruction: decoded.executed(), taken: decoded.taken };
         let path = self.catalog.add_path(request.path.iter().map(step));
         let is_hot = request.tier == Tier::Hot;
-        let shares = if is_hot && !request.plain && !request.addressing.is_windowed() {
+        let shares = if is_hot && !request.plain && log.is_none() && !request.addressing.is_windowed() {
             Shares::plan(request, &mut self.info)
         } else {
             Shares::none()
@@ -158,7 +163,7 @@ impl Translator {
             overflow: Overflow::AT_ENTRY,
             has_vectors: request.ring == Ring::User,
             has_x87: false,
-
+            logging: log.map(|(path, detail)| Logging::new(path, detail)),
             pointers: Pointers::default(),
             has_unguarded_stack: false,
             stack_lag: 0,
@@ -168,7 +173,7 @@ impl Translator {
         }
         let entry = emitter.asm.here();
         emitter.unit();
-        Translation { entry, end: emitter.asm.here(), path }
+        Translation { entry, end: emitter.asm.here(), path, logged_path: emitter.logging.map(|it| it.path) }
     }
 }
 
@@ -190,7 +195,7 @@ struct Emitter<'a> {
     /// Whether that state is known to be in the host's registers.
     has_vectors: bool,
     has_x87: bool,
-
+    logging: Option<Logging>,
     pointers: Pointers,
     /// The stack pointer has been set, and flat code may not rely on it yet.
     has_unguarded_stack: bool,
@@ -207,19 +212,23 @@ impl Emitter<'_> {
             self.asm.load_constant(B, self.request.unit.0.into());
             self.asm.call(self.thunks.warm);
         }
+        self.log_page();
         for (index, decoded) in self.request.path.iter().enumerate() {
             self.index = index;
             self.guard_new_stack();
             if self.stack_lag != 0 && decoded.names_stack() {
                 self.catch_up_stack();
             }
+            self.log_before(decoded);
             self.instruction(decoded);
             if decoded.class.continues() {
+                self.log_after();
                 if self.request.addressing.is_windowed() {
                     self.follow_registers(decoded);
                 }
                 self.go_on(decoded);
             }
+            self.end_logged_instruction(decoded);
         }
     }
 
@@ -238,6 +247,7 @@ impl Emitter<'_> {
             Class::ReadTsc => self.read_tsc(instruction),
             Class::ReadSegment => self.read_segment(instruction),
             Class::WriteSegmentBase => self.write_segment_base(instruction),
+            Class::Repeat if self.logs_accesses() => self.emulate(instruction),
             Class::Repeat => self.repeat(instruction),
             Class::Conditional => self.conditional(decoded),
             Class::Counted => self.counted(decoded),

@@ -1,0 +1,84 @@
+//! What happens at the machine's stops, between the instructions.
+
+use guest::linux::TaskEvent;
+use tracer::{CpuEvent, Interrupted, Ring, Stop};
+
+use super::{Reach, Running, View};
+use crate::Error;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cause {
+    Device,
+    /// With its error code.
+    Exception(Option<u16>),
+    /// The `int` at this address, which has completed.
+    Instruction(u64),
+}
+
+pub(crate) enum Happening {
+    /// The `syscall` at this address has completed.
+    SystemCall(u64),
+    /// The CPU is at a handler's first instruction. The thread's context may have changed with that.
+    Interrupt { vector: u8, cause: Cause, interrupted: Interrupted, was_shown: bool },
+    /// A `sysret` or an `iret` has completed.
+    Resumed,
+    Ptwrite { ip: u64, value: u64, address: Option<u64> },
+    Task(TaskEvent),
+    /// Another thread runs, or the same counts in another table.
+    Moved { previous: Running, has_ended: bool },
+}
+
+impl View<'_, '_, '_> {
+    /// Call once the log has been read.
+    pub(super) fn attend_to(
+        &mut self,
+        stop: Option<&Stop>,
+        mut tell: impl FnMut(&mut Self, &Happening) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let (was_shown, interrupted) = (self.is_shown(), self.scene.machine.interrupted());
+        if let Some(previous) = self.follow_thread() {
+            let has_ended = !self.scene.observer.is_alive(previous.strand);
+            tell(self, &Happening::Moved { previous, has_ended })?;
+        }
+        let is_on = self.running.is_followed && (self.is_open || self.reach.has_memory());
+        self.scene.machine.switch_log(is_on);
+
+        let interrupt = |vector, cause| Happening::Interrupt { vector, cause, interrupted, was_shown };
+        let happening = match stop {
+            None => return Ok(()),
+            Some(Stop::NewCode { .. }) => return self.choose_code(),
+            Some(&Stop::Interrupt { vector }) => interrupt(vector, Cause::Device),
+            Some(Stop::InterruptReturn { .. } | Stop::Event(CpuEvent::SystemReturn)) => Happening::Resumed,
+            Some(&Stop::Event(event)) => match event {
+                CpuEvent::SystemCall { ip } => Happening::SystemCall(ip.0),
+                CpuEvent::SoftwareInterrupt { ip, vector } => interrupt(vector, Cause::Instruction(ip.0)),
+                CpuEvent::Exception { vector, error_code } => interrupt(vector, Cause::Exception(error_code)),
+                CpuEvent::Ptwrite { ip, value, address } => Happening::Ptwrite { ip: ip.0, value, address: address.map(|it| it.0) },
+                CpuEvent::SystemReturn => Happening::Resumed,
+            },
+            Some(_) => match self.scene.observer.task_event() {
+                Some(event) => Happening::Task(event),
+                None => return Ok(()),
+            },
+        };
+        self.note_mappings(&happening);
+        tell(self, &happening)
+    }
+
+    fn choose_code(&mut self) -> Result<(), Error> {
+        let (ring, label) = (self.scene.machine.ring(), self.scene.machine.new_label().unwrap_or_default());
+        let offsets = match self.reach {
+            Reach::Nothing => None,
+            Reach::Selection => self.known.code.selected_offsets(self.scene.observer, label)?,
+            Reach::Rings if !self.follows_ring(ring) => None,
+            _ => Some(self.all_offsets.clone()),
+        };
+        self.scene.machine.log_code(offsets);
+        self.forget_labels();
+        Ok(())
+    }
+
+    pub(crate) fn follows_ring(&self, ring: Ring) -> bool {
+        self.reach != Reach::Rings || self.rings[ring as usize]
+    }
+}

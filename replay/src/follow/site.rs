@@ -1,0 +1,88 @@
+//! A place in a module's code, and what its instruction does to the flow of control.
+
+use std::cell::OnceCell;
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
+use symbols::SourceLine;
+use tracer::InstructionBytes;
+
+use super::{FunctionId, ModuleIndex};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Flow {
+    Next,
+    Conditional,
+    Jump,
+    IndirectJump,
+    Call,
+    IndirectCall,
+    Return,
+    SystemCall,
+    /// `int` and its kin.
+    Interrupt,
+    /// `sysret` or `iret`.
+    SystemReturn,
+}
+
+impl Flow {
+    pub(crate) fn of(instruction: &Instruction) -> Self {
+        use Mnemonic::*;
+        match (instruction.mnemonic(), instruction.flow_control()) {
+            (Syscall, _) => Self::SystemCall,
+            (Sysret | Sysretq | Iret | Iretd | Iretq, _) => Self::SystemReturn,
+            (_, FlowControl::ConditionalBranch) => Self::Conditional,
+            (_, FlowControl::UnconditionalBranch) => Self::Jump,
+            (_, FlowControl::IndirectBranch) => Self::IndirectJump,
+            (Call, FlowControl::Call) => Self::Call,
+            (_, FlowControl::IndirectCall) => Self::IndirectCall,
+            (_, FlowControl::Return) => Self::Return,
+            (_, FlowControl::Interrupt) => Self::Interrupt,
+            _ => Self::Next,
+        }
+    }
+
+    /// Whether its target is in its bytes.
+    pub(crate) fn is_direct(self) -> bool {
+        matches!(self, Self::Conditional | Self::Jump | Self::Call)
+    }
+}
+
+pub(crate) struct Site {
+    pub(crate) module: ModuleIndex,
+    /// For a `.ko`: an index into its module's sections.
+    pub(crate) section: Option<usize>,
+    pub(crate) address: u64,
+    pub(crate) symbol_address: u64,
+    pub(crate) is_selected: bool,
+    /// `None` for a place that is known only as a target.
+    pub(crate) bytes: Option<InstructionBytes>,
+    /// At its `address`.
+    pub(crate) instruction: Instruction,
+    pub(crate) flow: Flow,
+    pub(super) source: OnceCell<Source>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Source {
+    pub(crate) function: FunctionId,
+    pub(crate) is_entry: bool,
+    pub(crate) line: Option<SourceLine>,
+}
+
+impl Site {
+    pub(super) fn decode(bytes: Option<InstructionBytes>, address: u64) -> Instruction {
+        let decode = |bytes: InstructionBytes| Decoder::with_ip(64, bytes.as_slice(), address, DecoderOptions::NONE).decode();
+        bytes.map(decode).unwrap_or_default()
+    }
+
+    /// Of a direct branch that runs at `ip`.
+    #[inline]
+    pub(crate) fn target_from(&self, ip: u64) -> u64 {
+        ip.wrapping_add(self.instruction.near_branch64().wrapping_sub(self.address))
+    }
+
+    #[inline]
+    pub(crate) fn length(&self) -> u64 {
+        self.instruction.len() as u64
+    }
+}

@@ -1,0 +1,133 @@
+//! What the kernel does to call stacks: system calls, interrupts, signals, and threads that come and go.
+//!
+//! A thread that goes back to ring 3 with another stack pointer than it left with has got a signal.
+
+use guest::linux::TaskEvent;
+use syscalls::Sysno;
+use tracer::{Gpr, Ring};
+
+use super::{Frame, Kind, Pending, Spot, Stacks, Thread};
+use crate::Error;
+use crate::follow::{Cause, Happening, Running, View};
+
+#[derive(Default)]
+pub(super) struct State {
+    /// It is in `rt_sigreturn`.
+    ends_signal: bool,
+    /// It has yet to run in ring 3, with the program or the stack that it now has.
+    is_new: bool,
+    /// Those of its parent, until it first runs.
+    inherited: Vec<Frame>,
+}
+
+impl Stacks {
+    /// Returns true if the [changes](Self::changes) are the last of the thread that ran before.
+    pub(crate) fn happen(&mut self, view: &mut View, happening: &Happening) -> Result<bool, Error> {
+        let stack = view.scene.machine.gpr(Gpr::Rsp);
+        match *happening {
+            Happening::Moved { ref previous, has_ended } => return Ok(self.switch(view, previous, has_ended)),
+            Happening::Task(TaskEvent::Exit(Some(_))) => self.set_aside.retain(|key, _| key.0 != view.running.table.space),
+            _ if !view.running.is_followed => {}
+            Happening::SystemCall(ip) => {
+                self.running.system.ends_signal = view.scene.machine.gpr(Gpr::Rax) == Sysno::rt_sigreturn as u64;
+                self.enter_kernel(Ring::User, stack, view.scene.machine.gpr(Gpr::Rcx), self.running.last.filter(|last| last.1 == ip));
+            }
+            Happening::Interrupt { interrupted, cause, .. } => {
+                let here = (view.site_at(interrupted.ring, interrupted.ip.0)?, interrupted.ip.0);
+                let caller = if let Cause::Instruction(_) = cause { self.running.last } else { Some(here) };
+                if caller == Some(here) {
+                    self.arrive(view, here, interrupted.ring);
+                }
+                self.enter_kernel(interrupted.ring, interrupted.stack, here.1, caller);
+            }
+            Happening::Resumed if view.scene.machine.ring() == Ring::User => self.resume_user(view, stack)?,
+            Happening::Resumed => {
+                let is_entry = |frame: &Frame| (frame.kind, frame.stack) == (Kind::Entry(Ring::Kernel), stack);
+                self.truncate(self.running.frames.iter().rposition(is_entry).unwrap_or(usize::MAX), true);
+            }
+            Happening::Task(TaskEvent::Fork(child)) => {
+                let inherited = self.running.frames[..self.user_entry().map_or(0, |index| index + 1)].to_vec();
+                let system = State { is_new: true, inherited, ends_signal: false };
+                self.waiting.insert(child, Thread { system, ..Thread::default() });
+            }
+            Happening::Task(_) | Happening::Ptwrite { .. } => {}
+        }
+        Ok(false)
+    }
+
+    /// Ends the frames of one of the threads that are left, and returns false if there is none.
+    pub(crate) fn end_a_thread(&mut self) -> bool {
+        if self.running.frames.is_empty() {
+            let Some(&id) = self.waiting.keys().next() else { return false };
+            self.running = self.waiting.remove(&id).unwrap_or_default();
+        }
+        self.truncate(0, false);
+        true
+    }
+
+    fn enter_kernel(&mut self, from: Ring, stack: u64, resume: u64, caller: Option<Spot>) {
+        self.running.pending = Some(Pending::Start { kind: Kind::Entry(from), caller, stack, resume });
+    }
+
+    fn user_entry(&self) -> Option<usize> {
+        self.running.frames.iter().rposition(|frame| frame.kind == Kind::Entry(Ring::User))
+    }
+
+    fn resume_user(&mut self, view: &mut View, stack: u64) -> Result<(), Error> {
+        let (here, state) = (view.next_site()?, std::mem::take(&mut self.running.system));
+        let Some(mut index) = self.user_entry() else {
+            self.truncate(0, true);
+            if !state.is_new {
+                self.begin_unknown(view, here);
+            }
+            return Ok(());
+        };
+        if state.ends_signal {
+            index = self.running.frames.iter().rposition(|frame| frame.kind == Kind::Signal).unwrap_or(index);
+        }
+        let left = self.running.frames[index];
+        self.truncate(index, true);
+        if left.stack != stack && state.is_new {
+            self.truncate(0, false);
+        } else if left.stack != stack {
+            self.push(Frame { kind: Kind::Signal, function: view.code.word("[signal]"), caller: None, start: here, ..left }, false);
+            self.running.pending = Some(Pending::Start { kind: Kind::Call, caller: left.caller, stack, resume: 0 });
+        }
+        Ok(())
+    }
+
+    /// Call when a thread runs that has no frames.
+    pub(super) fn begin_unknown(&mut self, view: &View, here: Spot) {
+        let name = view.code.word(&view.running.command);
+        self.running.root = Some(self.tree.as_mut().map_or(0, |tree| tree.child(None, name)));
+        let unknown = Frame { kind: Kind::Unknown, function: view.code.word("[unknown]"), caller: None, start: here, weight: 0, node: 0, stack: u64::MAX, resume: 0 };
+        let State { is_new, inherited, .. } = &mut self.running.system;
+        let frames = if *is_new { std::mem::take(inherited) } else { vec![unknown] };
+        frames.into_iter().for_each(|frame| self.push(frame, false));
+    }
+
+    fn switch(&mut self, view: &View, previous: &Running, has_ended: bool) -> bool {
+        let is_same_thread = previous.is_same_thread(&view.running);
+        if is_same_thread && previous.table.space == view.running.table.space {
+            return false;
+        }
+        if is_same_thread {
+            // An exec. The kernel's frames go on under the new program's name.
+            let kernel = self.user_entry().filter(|_| previous.is_followed).map(|index| &self.running.frames[index..]);
+            let inherited = kernel.unwrap_or_default().iter().map(|&frame| Frame { caller: frame.caller.filter(|_| frame.kind != Kind::Entry(Ring::User)), ..frame }).collect();
+            self.truncate(0, false);
+            self.set_aside.retain(|key, _| key.0 != previous.table.space);
+            (self.running.root, self.running.system) = (None, State { is_new: true, inherited, ends_signal: false });
+            return true;
+        }
+        if has_ended {
+            self.truncate(0, false);
+        }
+        let next = self.waiting.remove(&view.running.thread).unwrap_or_default();
+        let left = std::mem::replace(&mut self.running, next);
+        if !has_ended && previous.is_followed {
+            self.waiting.insert(previous.thread, left);
+        }
+        true
+    }
+}

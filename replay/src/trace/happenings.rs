@@ -1,0 +1,173 @@
+//! The events that come of the machine's stops: system calls, interrupts, processes and `ptwrite`.
+
+use guest::linux::TaskEvent;
+use iced_x86::Register;
+use syscalls::Sysno;
+use tracer::{Access, Gpr, Interrupted, PAGE_SIZE, Ring, VirtualAddress};
+
+use super::event::{Event, EventKind, Jump, What};
+use super::formats::Writer;
+use super::producer::Producer;
+use crate::Error;
+use crate::follow::stacks::Spot;
+use crate::follow::{Cause, Happening, Running, View, seen};
+
+const ARGUMENTS: [Gpr; 6] = [Gpr::Rdi, Gpr::Rsi, Gpr::Rdx, Gpr::R10, Gpr::R8, Gpr::R9];
+const PAGE_FAULT: u8 = 14;
+
+/// A system call that has been shown, and has yet to return.
+pub(super) struct OpenCall {
+    number: u64,
+    at: Spot,
+}
+
+/// Which argument is its path, or the first of them.
+fn path_argument(call: Sysno) -> Option<usize> {
+    use Sysno::*;
+    match call {
+        open | creat | stat | lstat | access | execve | chdir | chroot | mkdir | rmdir | unlink | rename | link | symlink | readlink
+        | chmod | chown | lchown | truncate | mknod | statfs | getxattr | lgetxattr | setxattr | umount2 => Some(0),
+        openat | openat2 | newfstatat | statx | faccessat | faccessat2 | execveat | mkdirat | unlinkat | renameat | renameat2 | linkat
+        | readlinkat | fchmodat | fchownat | mknodat | utimensat | mount => Some(1),
+        _ => None,
+    }
+}
+
+/// `None` if it cannot be read whole.
+fn read_string(view: &View, start: u64) -> Option<String> {
+    let mut text = Vec::new();
+    while text.len() as u64 <= PAGE_SIZE {
+        let address = VirtualAddress(start) + text.len() as u64;
+        let mut part = vec![0; usize::try_from(PAGE_SIZE - address.page_offset()).ok()?];
+        view.scene.read_as(view.running.thread, address, &mut part)?;
+        let end = part.iter().position(|&byte| byte == 0);
+        text.extend(&part[..end.unwrap_or(part.len())]);
+        if end.is_some() {
+            return Some(String::from_utf8_lossy(&text).into_owned());
+        }
+    }
+    None
+}
+
+impl<W: Writer> Producer<'_, W> {
+    pub(super) fn report(&mut self, view: &mut View, happening: &Happening) -> Result<(), Error> {
+        let is_previous = self.stacks.as_mut().map_or(Ok(false), |stacks| stacks.happen(view, happening))?;
+        let running = match happening {
+            Happening::Moved { previous, .. } if is_previous => previous,
+            _ => &view.running,
+        };
+        self.report_calls(view, running, view.now(), view.scene.machine.time() - view.now())?;
+        match *happening {
+            Happening::SystemCall(ip) if self.wants(EventKind::SystemCall) && view.is_shown() => self.system_call(view, ip),
+            Happening::Resumed if view.scene.machine.ring() == Ring::User => {
+                let Some(OpenCall { number, at }) = self.open_calls.remove(&view.running.thread) else { return Ok(()) };
+                let result = view.scene.machine.gpr(Gpr::Rax).cast_signed();
+                self.emit_now(view, 0, at, What::SystemReturn { number, result })
+            }
+            Happening::Interrupt { vector, cause, interrupted, was_shown } => self.interrupt(view, vector, cause, interrupted, was_shown),
+            Happening::Ptwrite { ip, value, address } if self.wants(EventKind::Ptwrite) && view.is_shown() => self.ptwrite(view, ip, value, address),
+            Happening::Task(event) if self.wants(EventKind::Process) && view.is_shown() => self.task(view, event),
+            Happening::Moved { ref previous, has_ended } if !previous.is_same_thread(&view.running) => self.switch(view, previous, has_ended),
+            Happening::Moved { ref previous, .. } => {
+                // An exec gives a thread the id of its process.
+                let open = self.open_calls.remove(&previous.thread);
+                self.open_calls.extend(open.map(|call| (view.running.thread, call)));
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// For an event of the instruction that many before the next.
+    fn emit_now(&mut self, view: &View, before: u64, at: Spot, what: What) -> Result<(), Error> {
+        let (count, time) = (view.now() - before, view.scene.machine.time() - before);
+        self.emit(view, &Event { count, time, at, running: &view.running, what })
+    }
+
+    fn system_call(&mut self, view: &mut View, ip: u64) -> Result<(), Error> {
+        let (at, (handler, _)) = ((view.site_at(Ring::User, ip)?, ip), view.next_site()?);
+        if !view.code[at.0].is_selected && !view.code[handler].is_selected {
+            return Ok(());
+        }
+        let (number, arguments) = (view.scene.machine.gpr(Gpr::Rax), ARGUMENTS.map(|it| view.scene.machine.gpr(it)));
+        let path = number.try_into().ok().and_then(Sysno::new).and_then(path_argument);
+        let path = path.and_then(|index| read_string(view, arguments[index]));
+        self.open_calls.insert(view.running.thread, OpenCall { number, at });
+        self.emit_now(view, 1, at, What::SystemCall { number, arguments, path: path.as_deref() })
+    }
+
+    fn interrupt(&mut self, view: &mut View, vector: u8, cause: Cause, interrupted: Interrupted, was_shown: bool) -> Result<(), Error> {
+        if !(self.wants(EventKind::Interrupt) || self.wants(EventKind::Branch) || self.needs.branches) {
+            return Ok(());
+        }
+        let (ip, before) = if let Cause::Instruction(ip) = cause { (ip, 1) } else { (interrupted.ip.0, 0) };
+        let (from, to) = ((view.site_at(interrupted.ring, ip)?, ip), view.next_site()?);
+        let is_from_selection = was_shown && view.code[from.0].is_selected;
+        if self.wants(EventKind::Interrupt) && (is_from_selection || view.is_shown() && view.code[to.0].is_selected) {
+            let is_page_fault = matches!(cause, Cause::Exception(_)) && vector == PAGE_FAULT;
+            let address = is_page_fault.then(|| view.scene.machine.registers().control[1]);
+            self.emit_now(view, before, from, What::Interrupt { vector, cause, address })?;
+        }
+        // An `int` is a branch like any other instruction.
+        if before == 0 {
+            self.remember(view, [interrupted.ring, view.scene.machine.ring()], Jump { from, to });
+            if is_from_selection && self.wants(EventKind::Branch) && self.is_due(EventKind::Branch) {
+                let kind = if cause == Cause::Device { "interrupt" } else { "exception" };
+                self.emit_now(view, 0, from, What::Branch { kind, target: to, is_taken: true })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn ptwrite(&mut self, view: &mut View, ip: u64, value: u64, address: Option<u64>) -> Result<(), Error> {
+        let site = view.last_site(ip)?;
+        if !view.code[site].is_selected {
+            return Ok(());
+        }
+        let (instruction, registers) = (view.code[site].instruction, view.scene.machine.registers());
+        let size = if instruction.code() == iced_x86::Code::Ptwrite_rm32 { 4 } else { 8 };
+        let register = |register| match register {
+            Register::FS => Some(registers.fs_base),
+            Register::GS => Some(registers.gs_base),
+            general => registers.general.get(general.number()).copied(),
+        };
+        let datum = match address {
+            _ if !self.needs.variables => None,
+            Some(address) => {
+                let access = Access { address, size, count: 1, ..Access::default() };
+                view.datum_seen(site, seen(&view.code[site], ip, &access, register), &access)
+            }
+            None => view.known.data.operands(&view.known.code, site).read_registers().first().map(|(_, datum)| datum.clone()),
+        };
+        self.emit_now(view, 1, (site, ip), What::Ptwrite { value: &value.to_le_bytes()[..size.into()], datum: datum.as_ref() })
+    }
+
+    fn task(&mut self, view: &mut View, event: TaskEvent) -> Result<(), Error> {
+        let (at, observer) = (view.next_site()?, &view.scene.observer);
+        let plain = |action, other, status| What::Process { action, other, arguments: &[], status };
+        let what = match event {
+            TaskEvent::Fork(child) => {
+                let pid = observer.space_of(child).and_then(|space| space.pid);
+                plain(if pid == view.running.pid { "thread" } else { "fork" }, [pid, child.tid], None)
+            }
+            TaskEvent::Exec => What::Process { action: "exec", other: [None; 2], arguments: &observer.space().1.arguments, status: None },
+            TaskEvent::Exit(status) => plain(if status.is_some() { "exit" } else { "thread-exit" }, [None; 2], status),
+        };
+        self.emit_now(view, 0, at, what)
+    }
+
+    fn switch(&mut self, view: &mut View, previous: &Running, has_ended: bool) -> Result<(), Error> {
+        let own = self.other_branches.remove(&view.running.thread).unwrap_or_default();
+        let left = std::mem::replace(&mut self.branches, own);
+        if has_ended {
+            self.open_calls.remove(&previous.thread);
+        } else if !left.is_empty() {
+            self.other_branches.insert(previous.thread, left);
+        }
+        if !(self.wants(EventKind::Process) && view.is_open && (previous.is_selected || view.running.is_selected)) {
+            return Ok(());
+        }
+        let (at, other) = (view.next_site()?, [previous.pid, previous.thread.tid]);
+        self.emit_now(view, 0, at, What::Process { action: "switch", other, arguments: &[], status: None })
+    }
+}
