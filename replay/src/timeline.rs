@@ -131,7 +131,7 @@ impl<'a> Timeline<'a> {
         if count.is_none() && self.player.scene().machine.forget_code().is_err() {
             return Err(Error::Nowhere("the host has run out of memory".to_owned()));
         }
-        let mut awaiter = Awaiter { watch: Watch::new([Moment { anchor, after: 0 }]), has_come: false };
+        let mut awaiter = Awaiter::new(anchor);
         self.play(&mut awaiter, None, &mut || false)?;
         if awaiter.has_come || count == Some(self.player.instructions()) {
             return Ok(());
@@ -204,9 +204,16 @@ impl Probe for Bounded<'_> {
     }
 }
 
-struct Awaiter {
+/// A probe that halts at a moment.
+pub(crate) struct Awaiter {
     watch: Watch,
-    has_come: bool,
+    pub(crate) has_come: bool,
+}
+
+impl Awaiter {
+    pub(crate) fn new(anchor: Anchor) -> Self {
+        Self { watch: Watch::new([Moment { anchor, after: 0 }]), has_come: false }
+    }
 }
 
 impl Probe for Awaiter {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::text::{grouped, percent, printable, shell_line};
+use crate::text::{grouped, percent, printable, shell_line, without_formula};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -39,7 +39,7 @@ impl Cell {
         Cell::Text(text.as_ref().into())
     }
 
-    pub(crate) fn number(number: Option<impl Into<i64>>) -> Cell {
+    pub fn number(number: Option<impl Into<i64>>) -> Cell {
         number.map_or(Cell::Null, |number| Cell::Number(number.into()))
     }
 
@@ -66,11 +66,12 @@ impl Cell {
         }
     }
 
-    /// A spreadsheet would run text that starts like a formula.
     fn for_csv(&self) -> Cow<'_, str> {
-        let plain = self.plain();
-        let is_text = matches!(self, Cell::Text(_) | Cell::Words(_));
-        if is_text && plain.starts_with(['=', '+', '-', '@']) { format!("'{plain}").into() } else { plain }
+        if matches!(self, Cell::Text(_) | Cell::Words(_)) {
+            without_formula(self.plain())
+        } else {
+            self.plain()
+        }
     }
 
     fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
@@ -88,21 +89,23 @@ impl Cell {
 }
 
 pub struct Table {
-    columns: &'static [&'static str],
+    columns: Vec<&'static str>,
     /// Row after row.
     cells: Vec<Cell>,
     /// Whether people see the rows by the count in their first column, each with its share of the sum.
     is_ranked: bool,
     /// How many of those rows people see.
     top: usize,
+    /// What the shares are of, if the rows do not add up to it.
+    whole: Option<u64>,
 }
 
 impl Table {
-    pub fn new(columns: &'static [&'static str]) -> Table {
-        Table { columns, cells: Vec::new(), is_ranked: false, top: usize::MAX }
+    pub fn new(columns: &[&'static str]) -> Table {
+        Table { columns: columns.to_vec(), cells: Vec::new(), is_ranked: false, top: usize::MAX, whole: None }
     }
 
-    pub(crate) fn ranked(columns: &'static [&'static str]) -> Table {
+    pub fn ranked(columns: &[&'static str]) -> Table {
         Table { is_ranked: true, ..Table::new(columns) }
     }
 
@@ -110,9 +113,14 @@ impl Table {
         Table { top, ..self }
     }
 
-    pub fn push<const N: usize>(&mut self, row: [Cell; N]) {
-        assert_eq!(N, self.columns.len());
+    pub fn with_whole(self, whole: u64) -> Table {
+        Table { whole: Some(whole), ..self }
+    }
+
+    pub fn push(&mut self, row: impl IntoIterator<Item = Cell>) {
+        let before = self.cells.len();
         self.cells.extend(row);
+        assert_eq!(self.cells.len() - before, self.columns.len());
     }
 
     pub fn write(&self, format: Format, out: impl Write) -> io::Result<()> {
@@ -134,7 +142,7 @@ impl Table {
 
     fn write_csv(&self, out: &mut impl Write) -> csv::Result<()> {
         let mut writer = csv::Writer::from_writer(out);
-        writer.write_record(self.columns)?;
+        writer.write_record(&self.columns)?;
         for row in self.rows() {
             for cell in row {
                 writer.write_field(cell.for_csv().as_bytes())?;
@@ -159,7 +167,8 @@ impl Table {
     fn write_aligned(&self, out: &mut impl Write) -> io::Result<()> {
         let weight = |row: &[Cell]| if let Cell::Count(count) = row[0] { count } else { 0 };
         let mut rows: Vec<_> = self.rows().collect();
-        let (all_rows, total) = (rows.len(), rows.iter().map(|row| weight(row)).sum());
+        let (all_rows, total) =
+            (rows.len(), self.whole.unwrap_or_else(|| rows.iter().map(|row| weight(row)).sum()));
         if self.is_ranked {
             rows.sort_by_key(|row| Reverse(weight(row)));
             rows.truncate(self.top);
@@ -183,7 +192,8 @@ impl Table {
         }
         if rows.len() < all_rows {
             let (shown, all, total) = (rows.len(), grouped(all_rows as u64), grouped(total));
-            writeln!(out, "The top {shown} of {all} rows, which add up to {total}. For more: --top N")?;
+            let sum = if self.whole.is_some() { "with shares of" } else { "which add up to" };
+            writeln!(out, "The top {shown} of {all} rows, {sum} {total}. For more: --top N")?;
         }
         Ok(())
     }

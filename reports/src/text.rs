@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use iced_x86::{Formatter, IntelFormatter};
+
 /// `text` with control characters, and those that reorder what follows, written as escapes.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let is_unsafe = |letter: char| {
@@ -15,6 +17,33 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         if is_unsafe(letter) { escaped.extend(letter.escape_default()) } else { escaped.push(letter) }
     }
     escaped.into()
+}
+
+/// For CSV: a spreadsheet would run text that starts like a formula.
+pub fn without_formula(text: Cow<'_, str>) -> Cow<'_, str> {
+    if text.starts_with(['=', '+', '-', '@']) { format!("'{text}").into() } else { text }
+}
+
+/// For HTML and XML, in content and in quoted attributes.
+pub fn markup(text: &str) -> String {
+    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
+    entities
+        .into_iter()
+        .fold(printable(text).into_owned(), |text, (letter, entity)| text.replace(letter, entity))
+}
+
+/// Intel's syntax, with numbers as `objdump` has them.
+pub fn disassembler() -> IntelFormatter {
+    let mut formatter = IntelFormatter::new();
+    let options = formatter.options_mut();
+    options.set_hex_prefix("0x");
+    options.set_hex_suffix("");
+    options.set_uppercase_hex(false);
+    options.set_branch_leading_zeros(false);
+    options.set_show_branch_size(false);
+    options.set_space_after_operand_separator(true);
+    options.set_first_operand_char_index(7);
+    formatter
 }
 
 /// A command line that a shell would split into `words`.
@@ -50,7 +79,7 @@ pub fn grouped(number: u64) -> String {
 }
 
 /// With one decimal; 0% and 100% only where that is exact.
-pub(crate) fn percent(part: u64, whole: u64) -> String {
+pub fn percent(part: u64, whole: u64) -> String {
     let tenths = match (u128::from(part), u128::from(whole)) {
         (0, _) => 0,
         (part, whole) if part >= whole => 1000,

@@ -66,7 +66,8 @@ pub(crate) struct Args {
 
 pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let progress = Progress::new(false);
-    let Opened { database, criteria, recording, kernel, cache, snapshots } = args.source.open(progress)?;
+    let Opened { database, criteria, recording, kernel, cache, snapshots, engine } =
+        args.source.open(progress)?;
     let everything =
         Criteria { runs: criteria.runs.clone(), phases: vec!["all".to_owned()], ..Criteria::default() };
     let wants_kernel = criteria.rings != [Ring::User];
@@ -108,11 +109,8 @@ pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let is_in_boot =
         |start: &u64| matches!(args.at, Some(At::Number(MomentNumber::Boot(count))) if count < *start);
     let first = recording.command_start().filter(|start| !is_in_boot(start));
-    let options = PlayerOptions {
-        engine: args.source.engine.options(),
-        snapshots: first.and(snapshots.as_deref()),
-        ..PlayerOptions::default()
-    };
+    let options =
+        PlayerOptions { engine, snapshots: first.and(snapshots.as_deref()), ..PlayerOptions::default() };
 
     let (spinner, no_signal) = (progress.spinner("Replaying up to the start"), AtomicUsize::new(0));
     let timeline = Timeline::new(

@@ -1,6 +1,8 @@
 //! `ringcov replay`, and what the commands that take a recording share.
 
 pub(crate) mod debug;
+pub(crate) mod stage;
+pub(crate) mod trace;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -10,7 +12,7 @@ use anyhow::{Context, bail};
 use coverage_db::Database;
 use guest::kernels::{Cache, Kernel};
 use guest::recording::Recording;
-use guest::session::{ConsoleTarget, Ending, NoProbe, Player, PlayerOptions};
+use guest::session::{ConsoleTarget, Ending, EngineOptions, NoProbe, Player, PlayerOptions};
 use reports::text::grouped;
 use reports::{Criteria, choose_runs};
 
@@ -47,16 +49,16 @@ pub(crate) struct Args {
 
 /// Which recording to play, and how.
 #[derive(clap::Args)]
-struct Source {
+pub(crate) struct Source {
     #[command(flatten)]
     engine: EngineArgs,
     #[command(flatten)]
-    selection: SelectionOptions,
+    pub(crate) selection: SelectionOptions,
     #[command(flatten)]
-    database: DatabaseOptions,
+    pub(crate) database: DatabaseOptions,
 }
 
-struct Opened {
+pub(crate) struct Opened {
     database: Database,
     /// They name the one run.
     criteria: Criteria,
@@ -64,23 +66,36 @@ struct Opened {
     kernel: Kernel,
     cache: Cache,
     snapshots: Option<PathBuf>,
+    engine: EngineOptions,
 }
 
 impl Source {
-    fn open(&self, progress: Progress) -> anyhow::Result<Opened> {
-        let (database, criteria) = (Database::open(&self.database.db)?, self.selection.criteria()?);
+    pub(crate) fn open(&self, progress: Progress) -> anyhow::Result<Opened> {
+        let chosen = (Database::open(&self.database.db)?, self.selection.criteria()?);
+        Opened::new(chosen, &self.engine, self.database.offline, progress)
+    }
+}
+
+impl Opened {
+    pub(crate) fn new(
+        (database, criteria): (Database, Criteria),
+        engine: &EngineArgs,
+        offline: bool,
+        progress: Progress,
+    ) -> anyhow::Result<Self> {
         let [number] = choose_runs(&database, &criteria.runs)?[..] else { bail!("name one run with --run") };
-        let (recording, cache) = (Recording::open(&database, number)?, Cache::open(self.database.offline)?);
+        let (recording, cache) = (Recording::open(&database, number)?, Cache::open(offline)?);
         let kernel = recording.kernel(&cache, &mut progress.steps())?;
         let criteria = Criteria { runs: vec![number.to_string()], ..criteria };
-        Ok(Opened { database, criteria, recording, kernel, snapshots: self.engine.snapshots(&cache), cache })
+        let (snapshots, engine) = (engine.snapshots(&cache), engine.options());
+        Ok(Self { database, criteria, recording, kernel, cache, snapshots, engine })
     }
 }
 
 pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
-    let Opened { recording, kernel, snapshots, .. } = args.source.open(Progress::new(args.quiet))?;
+    let Opened { recording, kernel, snapshots, engine, .. } = args.source.open(Progress::new(args.quiet))?;
     let options = PlayerOptions {
-        engine: args.source.engine.options(),
+        engine,
         snapshots: snapshots.as_deref(),
         console: args.console.as_deref().map(ConsoleTarget::named),
         shows_output: true,

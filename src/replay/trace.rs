@@ -29,7 +29,7 @@ Examples:
   ringcov trace -e mem --variable config.limit
   ringcov trace -e branch --module ./my-test --format jsonl -F n,address,target,taken
   ringcov trace --every 10007 --ring user --format perf -o perf.data
-  ringcov trace -e call,syscall --to 50M --format perfetto -o calls.pftrace";
+  ringcov trace -e call,syscall --to 50_000_000 --format perfetto -o calls.pftrace";
 
 /// List the instructions, branches, calls, memory accesses or system calls of a recorded run
 #[derive(clap::Args)]
@@ -67,7 +67,10 @@ pub(crate) struct Args {
     symbols: SymbolOptions,
 }
 
-fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(all: [T; N], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T> {
+fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
+    all: [T; N],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
     let find = move |text: String| all.into_iter().find(|&it| name(it) == text).expect("it is one of them");
     PossibleValuesParser::new(all.map(name)).map(find)
 }
@@ -85,7 +88,9 @@ pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
     request.check()?;
     let path = args.output.clone().filter(|path| path.as_os_str() != "-");
     match &path {
-        None if args.format.is_binary() && io::stdout().is_terminal() => bail!("--format {} is not text: give -o FILE", args.format),
+        None if args.format.is_binary() && io::stdout().is_terminal() => {
+            bail!("--format {} is not text: give -o FILE", args.format)
+        }
         Some(path) if path.is_dir() => bail!("-o {} is a folder: name a file", path.display()),
         _ => {}
     }
@@ -94,24 +99,40 @@ pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let progress = Progress::new(args.quiet);
     let opened = args.source.open(progress)?;
     // A bar would be drawn among the lines, also through a pager.
-    let bar = Progress::new(args.quiet || destination.room().is_none());
+    let is_file = destination.room().is_some();
+    let bar = Progress::new(args.quiet || !is_file);
     let written = with_resources(&args.symbols, &args.source.database, progress, |resources| {
-        opened.on_stage(&args.window, resources, bar, |stage| {
+        opened.on_stage(&args.window, resources, (bar, is_file), |stage| {
             check_size(stage, &request, &destination, args.force)?;
             Ok(trace::write(stage, &request, destination.clone())?)
         })
     })?;
     if let Some(path) = path.filter(|_| !args.quiet) {
-        say(&format!("wrote {}: {} events, {}", path.display(), grouped(written.events), HumanBytes(written.bytes)));
+        say(&format!(
+            "wrote {}: {} events, {}",
+            path.display(),
+            grouped(written.events),
+            HumanBytes(written.bytes)
+        ));
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn check_size(stage: &Stage, request: &Request, destination: &Destination, is_forced: bool) -> anyhow::Result<()> {
+fn check_size(
+    stage: &Stage,
+    request: &Request,
+    destination: &Destination,
+    is_forced: bool,
+) -> anyhow::Result<()> {
     let Some(room) = destination.room() else { return Ok(()) };
     let Estimate { events, bytes, is_upper_bound } = Estimate::new(stage, request);
     let about = if is_upper_bound { "up to about" } else { "about" };
-    let expected = format!("expect {about} {} events in {}, where {} are free", grouped(events), HumanBytes(bytes), HumanBytes(room));
+    let expected = format!(
+        "expect {about} {} events in {}, where {} are free",
+        grouped(events),
+        HumanBytes(bytes),
+        HumanBytes(room)
+    );
     if bytes > room && !is_forced && request.filter.is_empty() {
         bail!("{expected}: select less, give --from and --to, --every or -F, or start anyway with --force");
     } else if bytes > LARGE.min(room / 2) {

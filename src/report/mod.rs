@@ -17,6 +17,7 @@ use self::outputs::Outputs;
 pub(crate) use self::outputs::write_file;
 use crate::options::DatabaseOptions;
 use crate::progress::Progress;
+use crate::replay::stage::calls;
 use crate::resources::{say, warn, with_resources};
 use crate::selection::{SelectionOptions, SymbolOptions, TableOptions};
 
@@ -123,7 +124,11 @@ impl Options {
         let (totals, instructions, summary, page) =
             with_resources(&self.symbols, database, progress, |resources| {
                 let report = Report::filtered(selection, purpose, resources, self.filter()?)?;
-                let page = self.outputs.write(&report, selection.name().unwrap_or_default(), resources)?;
+                let calls =
+                    self.outputs.callgrind.as_ref().map(|_| calls(selection, database.offline, resources));
+                let (name, calls) =
+                    (selection.name().unwrap_or_default(), calls.transpose()?.unwrap_or_default());
+                let page = self.outputs.write(&report, name, &calls, resources)?;
                 let summarise = if is_patch { Report::missed_lines } else { Report::summary };
                 let summary = table.map(|table| summarise(&report, table.format()));
                 Ok((report.totals(), report.instruction_totals(), summary, page))

@@ -26,9 +26,9 @@ pub(super) struct Outputs {
     /// Write all lines, functions, branches and totals as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// Write a profile for KCachegrind or callgrind_annotate
+    /// Write a profile for KCachegrind or callgrind_annotate, with calls if the run is recorded
     #[arg(long, value_name = "FILE")]
-    callgrind: Option<PathBuf>,
+    pub(super) callgrind: Option<PathBuf>,
     /// Write a drcov log for each module into this folder, for a disassembler
     #[arg(long, value_name = "DIR")]
     drcov: Option<PathBuf>,
@@ -76,6 +76,7 @@ impl Outputs {
         &self,
         report: &Report,
         name: &str,
+        calls: &[callgrind::Call],
         resources: &Resources,
     ) -> Result<Option<PathBuf>, Error> {
         (resources.notify)(Notice::Step("Writing reports"));
@@ -96,7 +97,7 @@ impl Outputs {
             write_file(path, |out| json::write(report, out))?;
         }
         if let Some(path) = &self.callgrind {
-            write_file(path, |out| callgrind::write(report, out))?;
+            write_file(path, |out| callgrind::write(report, calls, out))?;
         }
         if let Some(folder) = &self.drcov {
             drcov::write(report, folder)?;

@@ -95,7 +95,7 @@ struct Machine {
 }
 
 // How the machine does its work, which changes no count.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub(crate) struct EngineArgs {
     /// Boot from power-on, and neither use nor make a boot snapshot
     #[arg(long)]

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use reports::html::{MARK, check_folder, read_source};
-use reports::text::{grouped, printable};
+use reports::text::{grouped, markup};
 
 use super::tally::{Share, TIME_BINS, Tally, Weights};
 use crate::{Error, Outcome};
@@ -22,10 +22,7 @@ struct Text<'a>(&'a str);
 
 impl Display for Text<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        printable(&self.0.replace('\t', "    ")).chars().try_for_each(|letter| match letter {
-            '&' | '<' | '>' | '"' | '\'' => write!(f, "&#{};", u32::from(letter)),
-            _ => f.write_char(letter),
-        })
+        f.write_str(&markup(&self.0.replace('\t', "    ")))
     }
 }
 

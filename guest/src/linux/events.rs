@@ -10,7 +10,7 @@ use super::hooks::Hook;
 use super::label::{Place, SourceId};
 use super::programs::Naming;
 use super::structures::Reader;
-use super::{FileContents, Observer, ObserverError, State};
+use super::{FileContents, Observer, ObserverError, State, TaskEvent};
 
 /// Where the CPU puts the interrupted stack pointer in an interrupt's frame.
 const SAVED_STACK_POINTER: u64 = 24;
@@ -24,6 +24,7 @@ impl Observer {
         machine: &mut Machine,
         files: &dyn FileContents,
     ) -> Result<(), ObserverError> {
+        self.task_event = None;
         let spaces = &mut self.state.spaces;
         match *stop {
             Stop::Address(address) => {
@@ -77,11 +78,14 @@ impl Observer {
             Hook::Switch if second == task => {}
             Hook::Switch | Hook::Fork => {
                 let other = if hook == Hook::Fork { first } else { second };
-                if !spaces.knows(other) {
+                let is_new = !spaces.knows(other);
+                if is_new {
                     spaces.fork(other, gaps.unless_read(reader.task(other), UNKNOWN_PROCESS));
                 }
                 if hook == Hook::Switch {
                     spaces.switch(machine, recorder, first, second);
+                } else if is_new {
+                    self.task_event = Some(TaskEvent::Fork(self.thread(machine, other)));
                 }
             }
             Hook::BeginExec => {
@@ -92,13 +96,17 @@ impl Observer {
                 let details = reader.task(task);
                 let arguments = details.as_ref().and_then(|details| reader.arguments(first, details.cr3?));
                 let arguments = gaps.unless_read(arguments, UNKNOWN_PROCESS).unwrap_or_default();
+                self.task_event = spaces.is_in_exec().then_some(TaskEvent::Exec);
                 spaces.exec(machine, recorder, details, arguments);
             }
             Hook::Exit => {
                 let code = u32::try_from(first & 0xffff).expect("it was masked");
                 spaces.rename(reader.command(task));
-                spaces
-                    .exit(gaps.unless_read(reader.wait_status(task, code), UNKNOWN_PROCESS).unwrap_or(code));
+                if spaces
+                    .exit(gaps.unless_read(reader.wait_status(task, code), UNKNOWN_PROCESS).unwrap_or(code))
+                {
+                    self.task_event = Some(TaskEvent::Exit(spaces.current_space().1.exit_status));
+                }
                 spaces.resume(machine);
                 kernel_modules.abandon(task);
             }
@@ -132,21 +140,26 @@ impl Observer {
         ip: VirtualAddress,
         physical: Option<PhysicalAddress>,
     ) -> Place {
-        let kernel_modules = &self.state.kernel_modules;
-        if machine.ring() == Ring::Kernel {
-            let linked = match physical {
-                Some(physical) => self.kernel_text.address_of(ip, physical),
-                None => self.kernel_text.contains(ip).then_some(ip.0),
-            };
-            return match linked {
-                Some(position) => Place { source: SourceId::KERNEL, position },
-                None => Place {
-                    source: kernel_modules.source_at(ip).unwrap_or(SourceId::KERNEL_ANON),
-                    position: ip.0,
-                },
-            };
+        match machine.ring() {
+            Ring::Kernel => self.place_in_kernel(ip, physical),
+            Ring::User => {
+                self.place_in_process(machine, view, self.state.spaces.current_task(), ip, physical)
+            }
         }
-        self.place_in_process(machine, view, self.state.spaces.current_task(), ip, physical)
+    }
+
+    pub(super) fn place_in_kernel(&self, ip: VirtualAddress, physical: Option<PhysicalAddress>) -> Place {
+        let linked = match physical {
+            Some(physical) => self.kernel_text.address_of(ip, physical),
+            None => self.kernel_text.contains(ip).then_some(ip.0),
+        };
+        match linked {
+            Some(position) => Place { source: SourceId::KERNEL, position },
+            None => Place {
+                source: self.state.kernel_modules.source_at(ip).unwrap_or(SourceId::KERNEL_ANON),
+                position: ip.0,
+            },
+        }
     }
 
     pub(super) fn place_in_process(

@@ -37,7 +37,7 @@ use kernel_modules::KernelModules;
 use kernel_text::KernelText;
 use label::Sources;
 pub use location::{Location, Strand};
-pub use processes::ThreadId;
+pub use processes::{TaskEvent, ThreadId};
 pub(crate) use programs::FileContents;
 use programs::Programs;
 use recorder::Recorder;
@@ -69,6 +69,7 @@ pub struct Observer {
     types: Option<KernelTypes>,
     /// If not, it follows only the tasks.
     names_code: bool,
+    task_event: Option<TaskEvent>,
 }
 
 /// What a snapshot holds.
@@ -122,7 +123,16 @@ impl Observer {
         machine.stop_on_cr3_writes(state.layout.is_none());
         let recorder = Recorder::start(store)?;
         let programs = Programs::default();
-        Ok(Self { state, kernel_text, programs, recorder, symbols: None, types: None, names_code: true })
+        Ok(Self {
+            state,
+            kernel_text,
+            programs,
+            recorder,
+            symbols: None,
+            types: None,
+            names_code: true,
+            task_event: None,
+        })
     }
 
     /// The address of a kernel symbol. `None` after a restore.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use coverage_db::{AddressSpace, Module};
-use tracer::{AllRegisters, Gpr, Machine, PAGE_SIZE, VirtualAddress};
+use tracer::{AllRegisters, CodeLabel, Gpr, Machine, PAGE_SIZE, Ring, VirtualAddress};
 
 use super::structures::{Backing, Reader};
 use super::{FileContents, Location, Observer, ObserverError};
@@ -21,19 +21,60 @@ const STACK_SIZES: [u64; 2] = [16 << 10, 32 << 10];
 /// Kernels with FRED leave room at the top.
 const STACK_PADDINGS: [u64; 2] = [0, 16];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ThreadId {
     pub(super) task: u64,
     /// As `gettid` gives it, if the kernel's structures can be read.
     pub tid: Option<u32>,
 }
 
+/// What the running thread does at a stop.
+#[derive(Debug, Clone, Copy)]
+pub enum TaskEvent {
+    /// It has made a thread, or a process with its first thread.
+    Fork(ThreadId),
+    /// It has a new address space.
+    Exec,
+    /// With its process's status, if it is the last.
+    Exit(Option<i32>),
+}
+
 impl Observer {
+    /// That of the last stop.
+    pub fn task_event(&self) -> Option<TaskEvent> {
+        self.task_event
+    }
+
+    /// What the thread has mapped there: a path, `[heap]`, `[stack]`, `[vdso]` or `[anon]`.
+    pub fn mapping_name(
+        &self,
+        machine: &Machine,
+        thread: ThreadId,
+        address: VirtualAddress,
+    ) -> Option<String> {
+        self.reader(machine)?.mapping_name(thread.task, address)
+    }
+
+    /// The label that the thread's code there has, or would have.
+    pub(crate) fn label_at(
+        &mut self,
+        machine: &Machine,
+        files: &dyn FileContents,
+        thread: ThreadId,
+        (ring, ip): (Ring, VirtualAddress),
+    ) -> CodeLabel {
+        match ring {
+            Ring::Kernel => self.place_in_kernel(ip, machine.translate(machine.cr3(), ip)),
+            Ring::User => self.place_in_process(machine, files, thread.task, ip, None),
+        }
+        .label()
+    }
+
     fn reader<'a>(&'a self, machine: &'a Machine) -> Option<Reader<'a>> {
         Some(Reader::new(machine, self.state.layout.as_ref()?, self.state.root?))
     }
 
-    fn thread(&self, machine: &Machine, task: u64) -> ThreadId {
+    pub(super) fn thread(&self, machine: &Machine, task: u64) -> ThreadId {
         ThreadId { task, tid: self.reader(machine).and_then(|reader| reader.thread_id(task)) }
     }
 

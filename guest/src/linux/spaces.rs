@@ -258,9 +258,10 @@ impl Spaces {
         self.remove_thread(machine, recorder, old);
     }
 
-    /// `status` is as `wait` gives it, and counts if this is the last thread.
-    pub(super) fn exit(&mut self, status: u32) {
-        if matches!(self.current.stage, Stage::Running | Stage::Executing) {
+    /// `status` is as `wait` gives it, and counts if this is the last thread. Returns whether the exit is news.
+    pub(super) fn exit(&mut self, status: u32) -> bool {
+        let is_news = matches!(self.current.stage, Stage::Running | Stage::Executing);
+        if is_news {
             self.current.stage = Stage::Exiting;
             let space = self.space();
             space.running -= 1;
@@ -270,6 +271,7 @@ impl Spaces {
                 space.description.exit_status = Some(status.into());
             }
         }
+        is_news
     }
 
     pub(super) fn die(&mut self) {

@@ -90,7 +90,7 @@ struct Executed {
 
 pub struct Recording {
     pub run: Run,
-    pub(crate) database: Database,
+    pub database: Database,
     pub(crate) header: Header,
     pub(crate) events: Vec<Event>,
     trailer: Trailer,

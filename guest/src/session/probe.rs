@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tracer::{Approached, Machine, PhysicalAddress, Stop, VirtualAddress};
+use tracer::{Approached, CodeLabel, Machine, PhysicalAddress, Ring, Stop, VirtualAddress};
 
 use super::driver::Driver;
 use super::ending::Going;
@@ -87,6 +87,11 @@ impl<'a> Scene<'a> {
     /// What the thread would read there, from within one page, even if it has yet to be paged in.
     pub fn read_as(&self, thread: ThreadId, address: VirtualAddress, bytes: &mut [u8]) -> Option<()> {
         self.observer.read_as(self.machine, self.files, thread, address, bytes)
+    }
+
+    /// The label that the thread's code there has, or would have if it ran.
+    pub fn label_at(&mut self, thread: ThreadId, ring: Ring, ip: VirtualAddress) -> CodeLabel {
+        self.observer.label_at(self.machine, self.files, thread, (ring, ip))
     }
 
     /// What the page at `ip` holds; see [`Observer::locate_label`].

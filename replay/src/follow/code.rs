@@ -96,6 +96,10 @@ impl<'a> Code<'a> {
         (0..).map(SiteId).take(self.sites.len())
     }
 
+    pub(crate) fn site_count(&self) -> usize {
+        self.sites.len()
+    }
+
     pub(super) fn index_of(&mut self, module: &coverage_db::Module) -> ModuleIndex {
         let mut all = self.stage.modules.iter().chain(&self.other_modules);
         all.position(|known| known.module.is_same_code(module)).unwrap_or_else(|| {
@@ -112,7 +116,8 @@ impl<'a> Code<'a> {
         for (start, location) in observer.locate_label(label)? {
             let (module, address) = (self.index_of(&location.module), location.address);
             let known = self.module(module);
-            let section = known.module.sections.iter().position(|name| Some(name) == location.section.as_ref());
+            let section =
+                known.module.sections.iter().position(|name| Some(name) == location.section.as_ref());
             let symbol_address = known.symbol_address(location.section.as_deref(), address);
             parts.push(Part { start, module, section, address, symbol_address });
         }
@@ -126,14 +131,22 @@ impl<'a> Code<'a> {
         (part, offset - part.start)
     }
 
-    pub(super) fn selected_offsets(&mut self, observer: &mut Observer, label: CodeLabel) -> Result<Option<Offsets>, ObserverError> {
+    pub(super) fn selected_offsets(
+        &mut self,
+        observer: &mut Observer,
+        label: CodeLabel,
+    ) -> Result<Option<Offsets>, ObserverError> {
         self.learn_page(observer, label)?;
         let parts = &self.pages[&label];
         let selects = |offset: usize| {
             let (part, distance) = Self::part_at(parts, offset as u64);
             self.module(part.module).selects(part.symbol_address.wrapping_add(distance))
         };
-        Ok(parts.iter().any(|part| self.module(part.module).is_selected()).then(|| Offsets::new(selects)).flatten())
+        Ok(parts
+            .iter()
+            .any(|part| self.module(part.module).is_selected())
+            .then(|| Offsets::new(selects))
+            .flatten())
     }
 
     pub(super) fn site(
@@ -145,12 +158,25 @@ impl<'a> Code<'a> {
             return Ok(known);
         }
         self.learn_page(observer, label)?;
-        let (&Part { module, section, address, symbol_address, .. }, distance) = Self::part_at(&self.pages[&label], offset.into());
-        let (address, symbol_address) = (address.wrapping_add(distance), symbol_address.wrapping_add(distance));
-        let (instruction, is_selected) = (Site::decode(bytes, address), self.module(module).selects(symbol_address));
+        let (&Part { module, section, address, symbol_address, .. }, distance) =
+            Self::part_at(&self.pages[&label], offset.into());
+        let (address, symbol_address) =
+            (address.wrapping_add(distance), symbol_address.wrapping_add(distance));
+        let (instruction, is_selected) =
+            (Site::decode(bytes, address), self.module(module).selects(symbol_address));
         let (flow, source) = (Flow::of(&instruction), OnceCell::new());
         let id = SiteId(self.sites.len().try_into().expect("memory runs out before the numbers do"));
-        self.sites.push(Site { module, section, address, symbol_address, is_selected, bytes, instruction, flow, source });
+        self.sites.push(Site {
+            module,
+            section,
+            address,
+            symbol_address,
+            is_selected,
+            bytes,
+            instruction,
+            flow,
+            source,
+        });
         self.by_place.insert((label, offset, bytes), id);
         Ok(id)
     }
@@ -162,17 +188,29 @@ impl<'a> Code<'a> {
     }
 
     fn find_source(&self, site: &Site) -> Source {
-        let module = self.module(site.module);
-        let symbols = module.symbols();
-        let own = symbols.function_at(site.symbol_address).map(|index| (index, &symbols.functions[index]));
+        let symbols = self.module(site.module).symbols();
+        let own = symbols.function_at(site.symbol_address);
+        let is_entry = own.is_some_and(|index| symbols.functions[index].entry == site.symbol_address);
+        Source {
+            function: self.function_of(site.module, own),
+            is_entry,
+            line: symbols.line_at(site.symbol_address),
+        }
+    }
+
+    /// Takes an index into the functions of the module's symbols.
+    pub(crate) fn function_of(&self, module: ModuleIndex, index: Option<usize>) -> FunctionId {
+        let known = self.module(module);
+        let own = index.map(|index| (index, &known.symbols().functions[index]));
         let name = own.map(|(_, function)| function.name.clone()).unwrap_or_default();
-        let identity = (Some(site.module), own.map(|(index, function)| function.declared_at.ok_or(index)), name);
         let title = || match own {
             Some((_, function)) => demangle(&function.name).into_owned(),
-            None => format!("[{}]", module.short_name().trim_matches(['[', ']'])),
+            None => format!("[{}]", known.short_name().trim_matches(['[', ']'])),
         };
-        let is_entry = own.is_some_and(|(_, function)| function.entry == site.symbol_address);
-        Source { function: self.intern(identity, title), is_entry, line: symbols.line_at(site.symbol_address) }
+        self.intern(
+            (Some(module), own.map(|(index, function)| function.declared_at.ok_or(index)), name),
+            title,
+        )
     }
 
     fn intern(&self, identity: Identity, title: impl FnOnce() -> String) -> FunctionId {

@@ -32,7 +32,8 @@ pub(crate) struct Data {
 impl Data {
     #[inline]
     fn names(&mut self, code: &Code, module: ModuleIndex) -> &mut DataNames {
-        slot(&mut self.names, module).get_or_insert_with(|| DataNames::load(&code.module(module).file, &code.module(module).search))
+        slot(&mut self.names, module)
+            .get_or_insert_with(|| DataNames::load(&code.module(module).file, &code.module(module).search))
     }
 
     #[inline]
@@ -40,7 +41,8 @@ impl Data {
         if slot(&mut self.operands, site.index()).is_none() {
             let Site { module, symbol_address, bytes, .. } = &code[site];
             let bytes = bytes.as_ref().map_or(&[][..], |bytes| bytes.as_slice());
-            self.operands[site.index()] = Some(Rc::new(self.names(code, *module).operands(*symbol_address, bytes)));
+            self.operands[site.index()] =
+                Some(Rc::new(self.names(code, *module).operands(*symbol_address, bytes)));
         }
         self.operands[site.index()].as_ref().expect("they have just been found")
     }
@@ -51,7 +53,12 @@ impl Data {
 
     /// Asks the module of the code, if its debug info has anything to say of the instruction's memory.
     #[inline]
-    fn ask<T>(&mut self, code: &Code, site: SiteId, ask: impl FnOnce(&mut DataNames, &Operands) -> Option<T>) -> Option<T> {
+    fn ask<T>(
+        &mut self,
+        code: &Code,
+        site: SiteId,
+        ask: impl FnOnce(&mut DataNames, &Operands) -> Option<T>,
+    ) -> Option<T> {
         self.operands(code, site).may_name_memory().then_some(())?;
         ask(self.names[code[site].module].as_mut()?, self.operands[site.index()].as_ref()?)
     }
@@ -67,7 +74,12 @@ fn slot<T>(list: &mut Vec<Option<T>>, index: usize) -> &mut Option<T> {
 
 /// `None` unless it is the access of an operand in the instruction's bytes. `register` has them as they were before it.
 #[inline]
-pub(crate) fn seen(site: &Site, ip: u64, access: &Access, register: impl Fn(Register) -> Option<u64>) -> Option<SeenAccess> {
+pub(crate) fn seen(
+    site: &Site,
+    ip: u64,
+    access: &Access,
+    register: impl Fn(Register) -> Option<u64>,
+) -> Option<SeenAccess> {
     let instruction = &site.instruction;
     let is_of_stack = match instruction.mnemonic() {
         Mnemonic::Push | Mnemonic::Call => access.is_write,
@@ -92,7 +104,8 @@ pub(crate) fn seen(site: &Site, ip: u64, access: &Access, register: impl Fn(Regi
 #[inline]
 fn seen_in(ran: &Ran, site: &Site, access: &Access) -> Option<SeenAccess> {
     let index = access.instruction.into();
-    let register = |register| Some(u64::from_le_bytes(ran.register(index, register, false)?.try_into().ok()?));
+    let register =
+        |register| Some(u64::from_le_bytes(ran.register(index, register, false)?.try_into().ok()?));
     seen(site, ran.ip(index), access, register)
 }
 
@@ -102,9 +115,16 @@ impl View<'_, '_, '_> {
         self.datum_seen(site, seen_in(ran, &self.code[site], access), access)
     }
 
-    pub(crate) fn datum_seen(&mut self, site: SiteId, seen: Option<SeenAccess>, access: &Access) -> Option<Datum> {
+    pub(crate) fn datum_seen(
+        &mut self,
+        site: SiteId,
+        seen: Option<SeenAccess>,
+        access: &Access,
+    ) -> Option<Datum> {
         let known = &mut *self.known;
-        let own = seen.and_then(|seen| known.data.ask(&known.code, site, |names, operands| names.memory(operands, &seen)));
+        let own = seen.and_then(|seen| {
+            known.data.ask(&known.code, site, |names, operands| names.memory(operands, &seen))
+        });
         own.or_else(|| self.global(access))
     }
 
@@ -114,16 +134,27 @@ impl View<'_, '_, '_> {
     }
 
     #[inline]
-    pub(crate) fn operand_variable(&mut self, ran: &Ran, site: SiteId, access: &Access) -> Option<VariableId> {
+    pub(crate) fn operand_variable(
+        &mut self,
+        ran: &Ran,
+        site: SiteId,
+        access: &Access,
+    ) -> Option<VariableId> {
         let (code, data) = (&self.known.code, &mut self.known.data);
-        let find = |names: &mut DataNames, operands: &Operands| names.memory_group(operands, &seen_in(ran, &code[site], access)?);
+        let find = |names: &mut DataNames, operands: &Operands| {
+            names.memory_group(operands, &seen_in(ran, &code[site], access)?)
+        };
         data.ask(code, site, find).map(|group| VariableId { module: code[site].module, group })
     }
 
     #[inline]
     pub(crate) fn global_variable(&mut self, address: u64) -> Option<VariableId> {
         let (module, address) = self.in_module(address)?;
-        self.known.data.names(&self.known.code, module).global_group(address).map(|group| VariableId { module, group })
+        self.known
+            .data
+            .names(&self.known.code, module)
+            .global_group(address)
+            .map(|group| VariableId { module, group })
     }
 
     /// The module whose code or static data is there, and the address that its symbols have for that.
@@ -137,7 +168,8 @@ impl View<'_, '_, '_> {
             self.data.loaded[half] = (state, loaded);
         }
         let loaded = &self.data.loaded[half].1;
-        let (range, module, bias) = loaded[..loaded.partition_point(|(range, ..)| range.start <= address)].last()?;
+        let (range, module, bias) =
+            loaded[..loaded.partition_point(|(range, ..)| range.start <= address)].last()?;
         range.contains(&address).then(|| (*module, address.wrapping_sub(*bias)))
     }
 
@@ -146,11 +178,16 @@ impl View<'_, '_, '_> {
     fn loaded_files(&mut self) -> Loaded {
         let mut loaded = Loaded::new();
         for (addresses, start) in self.scene.mapped_code(self.known.running.thread).unwrap_or_default() {
-            let (module, bias) = (self.code.index_of(&start.module), addresses.start.wrapping_sub(start.address));
+            let (module, bias) =
+                (self.code.index_of(&start.module), addresses.start.wrapping_sub(start.address));
             let layout = &self.code.module(module).layout;
             let first = layout.segments.iter().map(|segment| segment.address).min();
             let end = layout.sections.iter().map(|section| section.addresses().end).max();
-            loaded.extend(first.zip(end).map(|(first, end)| (first.wrapping_add(bias)..end.wrapping_add(bias), module, bias)));
+            loaded.extend(
+                first
+                    .zip(end)
+                    .map(|(first, end)| (first.wrapping_add(bias)..end.wrapping_add(bias), module, bias)),
+            );
         }
         loaded
     }
@@ -159,14 +196,20 @@ impl View<'_, '_, '_> {
     fn loaded_kernel(&mut self) -> Loaded {
         let mut modules: Vec<_> = self.scene.observer.kernel_modules().unwrap_or_default();
         let kernel = self.stage().modules.iter().find(|known| known.module.kind == ModuleKind::Kernel);
-        modules.extend(kernel.map(|kernel| (kernel.module.clone(), kernel.layout.sections.iter().map(|it| it.address).collect())));
+        modules.extend(kernel.map(|kernel| {
+            (kernel.module.clone(), kernel.layout.sections.iter().map(|it| it.address).collect())
+        }));
         let mut loaded = Loaded::new();
         for (module, starts) in modules {
             let module = self.code.index_of(&module);
             for (section, start) in self.code.module(module).layout.sections.iter().zip(starts) {
                 // What is for initialisation is freed, and what is per CPU is copied elsewhere.
                 if start.cast_signed() < 0 && section.size != 0 && !section.name.starts_with(".init") {
-                    loaded.push((start..start.saturating_add(section.size), module, start.wrapping_sub(section.address)));
+                    loaded.push((
+                        start..start.saturating_add(section.size),
+                        module,
+                        start.wrapping_sub(section.address),
+                    ));
                 }
             }
         }

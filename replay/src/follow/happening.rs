@@ -19,13 +19,25 @@ pub(crate) enum Happening {
     /// The `syscall` at this address has completed.
     SystemCall(u64),
     /// The CPU is at a handler's first instruction. The thread's context may have changed with that.
-    Interrupt { vector: u8, cause: Cause, interrupted: Interrupted, was_shown: bool },
+    Interrupt {
+        vector: u8,
+        cause: Cause,
+        interrupted: Interrupted,
+        was_shown: bool,
+    },
     /// A `sysret` or an `iret` has completed.
     Resumed,
-    Ptwrite { ip: u64, value: u64, address: Option<u64> },
+    Ptwrite {
+        ip: u64,
+        value: u64,
+        address: Option<u64>,
+    },
     Task(TaskEvent),
     /// Another thread runs, or the same counts in another table.
-    Moved { previous: Running, has_ended: bool },
+    Moved {
+        previous: Running,
+        has_ended: bool,
+    },
 }
 
 impl View<'_, '_, '_> {
@@ -53,7 +65,9 @@ impl View<'_, '_, '_> {
                 CpuEvent::SystemCall { ip } => Happening::SystemCall(ip.0),
                 CpuEvent::SoftwareInterrupt { ip, vector } => interrupt(vector, Cause::Instruction(ip.0)),
                 CpuEvent::Exception { vector, error_code } => interrupt(vector, Cause::Exception(error_code)),
-                CpuEvent::Ptwrite { ip, value, address } => Happening::Ptwrite { ip: ip.0, value, address: address.map(|it| it.0) },
+                CpuEvent::Ptwrite { ip, value, address } => {
+                    Happening::Ptwrite { ip: ip.0, value, address: address.map(|it| it.0) }
+                }
                 CpuEvent::SystemReturn => Happening::Resumed,
             },
             Some(_) => match self.scene.observer.task_event() {
@@ -70,7 +84,7 @@ impl View<'_, '_, '_> {
         let offsets = match self.reach {
             Reach::Nothing => None,
             Reach::Selection => self.known.code.selected_offsets(self.scene.observer, label)?,
-            Reach::Rings if !self.follows_ring(ring) => None,
+            Reach::Rings if !self.has_ring(ring) => None,
             _ => Some(self.all_offsets.clone()),
         };
         self.scene.machine.log_code(offsets);
@@ -78,7 +92,8 @@ impl View<'_, '_, '_> {
         Ok(())
     }
 
-    pub(crate) fn follows_ring(&self, ring: Ring) -> bool {
-        self.reach != Reach::Rings || self.rings[ring as usize]
+    /// Whether any selected code runs in it.
+    pub(crate) fn has_ring(&self, ring: Ring) -> bool {
+        self.rings[ring as usize]
     }
 }

@@ -25,11 +25,11 @@ pub use self::filter::AccessFilter;
 pub(crate) use self::filter::Sieve;
 pub(crate) use self::happening::{Cause, Happening};
 pub(crate) use self::modules::ModuleIndex;
-pub use self::scope::{Stage, Window};
 pub(crate) use self::scope::Reach;
+pub use self::scope::{Stage, Window};
 pub(crate) use self::site::{Flow, Site};
-pub(crate) use self::view::{Running, View};
 use self::view::Knowledge;
+pub(crate) use self::view::{Running, View};
 use crate::Error;
 
 /// A path's instructions.
@@ -122,11 +122,16 @@ impl<'a, S: Sink> Follower<'a, '_, S> {
         if !self.log.is_empty() {
             let annotate = |(sink, view): &mut (&mut S, &mut View), path: &LoggedPath| {
                 let sites = view.sites_of(path)?;
-                let selected = sites.iter().rev().fold(0, |bits, &site| bits << 1 | u128::from(view.code[site].is_selected));
+                let selected = sites
+                    .iter()
+                    .rev()
+                    .fold(0, |bits, &site| bits << 1 | u128::from(view.code[site].is_selected));
                 Ok(Block { note: sink.annotate(view, path, &sites), sites, selected })
             };
             let client = &mut (&mut *self.sink, &mut view);
-            self.log.drain(&mut self.blocks, client, annotate, |(sink, view), ran, block| sink.ran(view, ran, block))?;
+            self.log.drain(&mut self.blocks, client, annotate, |(sink, view), ran, block| {
+                sink.ran(view, ran, block)
+            })?;
         }
         view.attend_to(stop, |view, happening| self.sink.happen(view, happening))?;
         if view.now() >= self.next_tick {

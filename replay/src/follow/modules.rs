@@ -26,14 +26,24 @@ impl Module {
     pub(super) fn new(executed: ExecutedModule, selected: Option<SelectedCode>, picks_code: bool) -> Self {
         let ExecutedModule { module, counts, file, search } = executed;
         let layout = file.image.as_ref().and_then(|image| ElfLayout::parse(image).ok()).unwrap_or_default();
-        let mut new = Self { file, search, layout, is_whole: !picks_code && selected.is_some(), ..Self::unknown(module) };
+        let mut new = Self {
+            file,
+            search,
+            layout,
+            is_whole: !picks_code && selected.is_some(),
+            ..Self::unknown(module)
+        };
         let place = |names: &[String], row: &Instruction| {
             new.symbol_address(names.get(usize::from(row.section)).map(String::as_str), row.address)
         };
         let mut executed: Vec<_> = counts.rows().iter().map(|row| place(&new.module.sections, row)).collect();
         let mut rows = Vec::new();
         if let Some(code) = selected {
-            rows.extend(code.rows.iter().map(|row| Instruction { address: place(&code.module.sections, row), ..*row }));
+            rows.extend(
+                code.rows
+                    .iter()
+                    .map(|row| Instruction { address: place(&code.module.sections, row), ..*row }),
+            );
         }
         executed.sort_unstable();
         rows.sort_by_key(|row| row.address);
@@ -66,12 +76,14 @@ impl Module {
 
     /// The symbols give each section of a `.ko` addresses of its own.
     pub(super) fn symbol_address(&self, section: Option<&str>, address: u64) -> u64 {
-        let start = section.and_then(|name| self.layout.section_named(name)).map_or(0, |section| section.address);
+        let start =
+            section.and_then(|name| self.layout.section_named(name)).map_or(0, |section| section.address);
         start.wrapping_add(address)
     }
 
     pub(crate) fn symbols(&self) -> &Symbols {
-        self.symbols.get_or_init(|| Symbols::load(&self.file, &self.search, Extent::LinesAround(&self.executed)))
+        self.symbols
+            .get_or_init(|| Symbols::load(&self.file, &self.search, Extent::LinesAround(&self.executed)))
     }
 
     /// Those that have been read.

@@ -8,12 +8,14 @@ use coverage_db::{SpaceId, TableKey};
 use guest::kernels::Kernel;
 use guest::moments::{Anchor, MomentNumber};
 use guest::recording::Recording;
-use guest::session::{Player, PlayerOptions};
-use reports::{ExecutedModule, Resources, SelectedCode, Selection};
+use guest::session::{INIT_PATH, Player, PlayerOptions};
+use reports::{ExecutedModule, Notice, Resources, SelectedCode, Selection};
 
 use super::modules::Module;
 use crate::Error;
 use crate::timeline::Awaiter;
+
+static NO_SIGNAL: AtomicUsize = AtomicUsize::new(0);
 
 /// From one moment up to another. Where one is missing, the selection decides.
 #[derive(Default)]
@@ -47,13 +49,15 @@ pub struct Stage<'a> {
     pub(crate) recording: &'a Recording,
     kernel: &'a Kernel,
     options: PlayerOptions<'a>,
-    signal: &'a AtomicUsize,
+    /// One that is not 0 ends a replay.
+    pub signal: &'a AtomicUsize,
     /// All that ran, selected or not.
     pub(crate) modules: Vec<Module>,
     tables: BTreeSet<TableKey>,
     spaces: BTreeSet<SpaceId>,
     /// In the machine's count of instructions.
     pub(crate) window: Range<u64>,
+    pub(crate) is_narrowed: bool,
     /// Hears how far the replay is, and how far it will go.
     pub progress: Box<dyn Fn(u64, u64) + 'a>,
 }
@@ -63,7 +67,6 @@ impl<'a> Stage<'a> {
     pub fn new(
         (recording, kernel): (&'a Recording, &'a Kernel),
         options: PlayerOptions<'a>,
-        signal: &'a AtomicUsize,
         [selection, whole]: [&Selection; 2],
         resources: &Resources,
     ) -> Result<Self, Error> {
@@ -80,18 +83,33 @@ impl<'a> Stage<'a> {
         let has_boot = tables.iter().any(|table| recording.run.phases[&table.phase] == "boot");
         let start = recording.command_start().filter(|_| !has_boot).unwrap_or(0);
         let (spaces, window) = (tables.iter().map(|table| table.space).collect(), start..recording.end());
-        Ok(Self { recording, kernel, options, signal, modules, tables, spaces, window, progress: Box::new(|_, _| {}) })
+        let (signal, progress) = (&NO_SIGNAL, Box::new(|_, _| {}));
+        Ok(Self {
+            recording,
+            kernel,
+            options,
+            signal,
+            modules,
+            tables,
+            spaces,
+            window,
+            is_narrowed: false,
+            progress,
+        })
     }
 
     /// A place takes a replay up to it.
     pub fn narrow(&mut self, window: Window) -> Result<(), Error> {
+        self.is_narrowed = window.from.is_some() || window.to.is_some();
         let from = window.from.map(|anchor| self.count_at(anchor, "--from")).transpose()?;
         let to = window.to.map(|anchor| self.count_at(anchor, "--to")).transpose()?;
         self.window = from.unwrap_or(self.window.start)..to.unwrap_or(u64::MAX).min(self.window.end);
         if self.window.is_empty() {
             let [start, end] = [self.window.start, self.window.end].map(|count| self.moment(count));
             let last = self.moment(self.recording.end());
-            return Err(Error::Nowhere(format!("nothing lies from {start} to {end}; the recording ends at {last}")));
+            return Err(Error::Nowhere(format!(
+                "nothing lies from {start} to {end}; the recording ends at {last}"
+            )));
         }
         Ok(())
     }
@@ -105,13 +123,16 @@ impl<'a> Stage<'a> {
         }
         let (mut player, mut awaiter) = (self.player(start)?, Awaiter::new(anchor));
         player.run_to_end(&mut awaiter)?;
-        let never = || Error::Nowhere(format!("the moment of {option} never comes; `ringcov profile` has the counts"));
+        let never = || {
+            Error::Nowhere(format!("the moment of {option} never comes; `ringcov profile` has the counts"))
+        };
         awaiter.has_come.then(|| player.instructions()).ok_or_else(never)
     }
 
     /// It has not gone beyond `start`.
     pub(super) fn player(&self, start: u64) -> Result<Player<'a>, Error> {
-        let snapshots = self.options.snapshots.filter(|_| self.recording.command_start().is_some_and(|it| it <= start));
+        let snapshots =
+            self.options.snapshots.filter(|_| self.recording.command_start().is_some_and(|it| it <= start));
         let options = PlayerOptions { engine: self.options.engine, snapshots, ..PlayerOptions::default() };
         Ok(Player::new(self.recording, self.kernel, &options, self.signal)?)
     }
@@ -144,7 +165,22 @@ impl<'a> Stage<'a> {
         }
     }
 
-    pub(crate) fn has_ring(&self, ring: tracer::Ring) -> bool {
+    /// On the debug info of the selected modules, as far as it has been read.
+    pub fn notices(&self) -> Vec<Notice> {
+        let selected =
+            self.modules.iter().filter(|module| module.is_selected() && module.module.name != INIT_PATH);
+        let notices = selected.filter_map(Module::symbols_so_far).flat_map(|symbols| {
+            symbols
+                .warnings
+                .iter()
+                .cloned()
+                .map(Notice::Warning)
+                .chain(symbols.advice.clone().map(Notice::Advice))
+        });
+        notices.collect()
+    }
+
+    pub(super) fn has_ring(&self, ring: tracer::Ring) -> bool {
         self.modules.iter().any(|module| module.is_selected() && module.ring() == ring)
     }
 }

@@ -71,7 +71,9 @@ pub(crate) struct Source {
 
 impl Site {
     pub(super) fn decode(bytes: Option<InstructionBytes>, address: u64) -> Instruction {
-        let decode = |bytes: InstructionBytes| Decoder::with_ip(64, bytes.as_slice(), address, DecoderOptions::NONE).decode();
+        let decode = |bytes: InstructionBytes| {
+            Decoder::with_ip(64, bytes.as_slice(), address, DecoderOptions::NONE).decode()
+        };
         bytes.map(decode).unwrap_or_default()
     }
 

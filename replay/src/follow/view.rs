@@ -145,9 +145,16 @@ impl<'v, 's, 'a> View<'v, 's, 'a> {
         match happening {
             Happening::SystemCall(_) => {
                 let call = self.scene.machine.gpr(Gpr::Rax).try_into().ok().and_then(Sysno::new);
-                self.is_mapping = matches!(call, Some(mmap | munmap | mremap | mprotect | brk | shmat | shmdt | execve | execveat));
+                self.is_mapping = matches!(
+                    call,
+                    Some(mmap | munmap | mremap | mprotect | brk | shmat | shmdt | execve | execveat)
+                );
             }
-            Happening::Resumed if self.scene.machine.ring() == Ring::User && std::mem::take(&mut self.is_mapping) => self.forget_mappings(),
+            Happening::Resumed
+                if self.scene.machine.ring() == Ring::User && std::mem::take(&mut self.is_mapping) =>
+            {
+                self.forget_mappings()
+            }
             Happening::Task(TaskEvent::Exec) => self.forget_mappings(),
             _ => {}
         }
@@ -183,7 +190,11 @@ impl<'v, 's, 'a> View<'v, 's, 'a> {
     pub(crate) fn last_site(&mut self, ip: u64) -> Result<SiteId, Error> {
         let (machine, mut bytes) = (&self.scene.machine, [0; 15]);
         let bytes = bytes.get_mut(..usize::try_from(machine.ip().0.wrapping_sub(ip)).unwrap_or(0));
-        let read = |bytes: &mut [u8]| machine.read_virtual(machine.cr3(), VirtualAddress(ip), bytes).map(|()| InstructionBytes::new(bytes));
+        let read = |bytes: &mut [u8]| {
+            machine
+                .read_virtual(machine.cr3(), VirtualAddress(ip), bytes)
+                .map(|()| InstructionBytes::new(bytes))
+        };
         self.site_with(machine.ring(), ip, bytes.and_then(read))
     }
 

@@ -9,7 +9,9 @@ use tracer::{Detail, LoggedPath, Ran};
 
 use crate::Error;
 use crate::follow::stacks::{Stacks, Stretch, Tree};
-use crate::follow::{Block, Code, FunctionId, Happening, Reach, Sink, SiteId, Stage, View, first_bits, follow};
+use crate::follow::{
+    Block, Code, FunctionId, Happening, Reach, Sink, SiteId, Stage, View, first_bits, follow,
+};
 
 #[derive(Default)]
 struct Arc {
@@ -28,7 +30,8 @@ impl Collector {
     fn take_changes(&mut self, is_shown: bool) {
         for change in self.stacks.changes.drain(..) {
             let frame = &change.frame;
-            let (count, instructions) = (u64::from(change.is_start && change.is_real && is_shown), change.weight - frame.weight);
+            let (count, instructions) =
+                (u64::from(change.is_start && change.is_real && is_shown), change.weight - frame.weight);
             if count + instructions != 0 && frame.has_code() {
                 let arc = self.arcs.entry((frame.caller.map(|(site, _)| site), frame.start.0)).or_default();
                 (arc.count, arc.instructions) = (arc.count + count, arc.instructions + instructions);
@@ -57,7 +60,11 @@ impl Sink for Collector {
         let shown = if view.is_shown() { block.selected & first_bits(ran.len) } else { 0 };
         for stretch in block.note.iter().take_while(|stretch| stretch.instructions.start < ran.len) {
             self.stacks.enter(view, ran, &block.sites, stretch);
-            self.stacks.weigh(((shown & first_bits(stretch.instructions.end)) >> stretch.instructions.start).count_ones().into());
+            self.stacks.weigh(
+                ((shown & first_bits(stretch.instructions.end)) >> stretch.instructions.start)
+                    .count_ones()
+                    .into(),
+            );
         }
         self.stacks.leave(&view.code, ran, &block.sites);
         self.take_changes(view.is_shown());
@@ -99,7 +106,8 @@ impl<'a> CallGraph<'a> {
         for (depth, node, total) in self.tree.walk(|function| function) {
             stack.drain(depth..).for_each(|left| *depths.entry(left).or_default() -= 1);
             stack.push(node.function);
-            let (own_depth, [inclusive, own, _]) = (depths.entry(node.function).or_default(), rows.entry(node.function).or_default());
+            let (own_depth, [inclusive, own, _]) =
+                (depths.entry(node.function).or_default(), rows.entry(node.function).or_default());
             *inclusive += if *own_depth == 0 { total } else { 0 };
             (*own, *own_depth) = (*own + node.weight, *own_depth + 1);
         }
@@ -107,13 +115,20 @@ impl<'a> CallGraph<'a> {
             rows.entry(self.code.source(start).function).and_modify(|[.., calls]| *calls += arc.count);
         }
 
-        let mut rows: Vec<_> = rows.into_iter().map(|(function, figures)| (figures, self.code.function(function))).collect();
-        rows.sort_by_key(|([inclusive, ..], function)| (Reverse(*inclusive), function.title.clone(), function.module));
+        let mut rows: Vec<_> =
+            rows.into_iter().map(|(function, figures)| (figures, self.code.function(function))).collect();
+        rows.sort_by_key(|([inclusive, ..], function)| {
+            (Reverse(*inclusive), function.title.clone(), function.module)
+        });
         let whole = self.tree.nodes.iter().map(|node| node.weight).sum();
-        let mut table = Table::ranked(&["inclusive", "instructions", "calls", "function", "module"]).with_whole(whole);
+        let mut table =
+            Table::ranked(&["inclusive", "instructions", "calls", "function", "module"]).with_whole(whole);
         for (figures, function) in rows {
             let Some(module) = function.module else { continue };
-            let names = [if function.has_name { Cell::text(function.title) } else { Cell::Null }, Cell::text(&self.code.module(module).module.name)];
+            let names = [
+                if function.has_name { Cell::text(function.title) } else { Cell::Null },
+                Cell::text(&self.code.module(module).module.name),
+            ];
             table.push(figures.map(Cell::Count).into_iter().chain(names));
         }
         table
@@ -128,10 +143,19 @@ impl<'a> CallGraph<'a> {
     pub fn calls(&self) -> Vec<Call> {
         let place = |site: SiteId| {
             let (own, module) = (&self.code[site], self.code.module_of(site));
-            own.is_selected.then(|| Place { module: module.module.clone(), section: self.code.section_of(site).map(str::to_owned), address: own.address })
+            own.is_selected.then(|| Place {
+                module: module.module.clone(),
+                section: self.code.section_of(site).map(str::to_owned),
+                address: own.address,
+            })
         };
         let call = |(&(from, to), arc): (&(Option<_>, _), &Arc)| {
-            Some(Call { from: place(from?)?, to: place(to)?, count: arc.count, instructions: arc.instructions })
+            Some(Call {
+                from: place(from?)?,
+                to: place(to)?,
+                count: arc.count,
+                instructions: arc.instructions,
+            })
         };
         self.arcs.iter().filter_map(call).collect()
     }

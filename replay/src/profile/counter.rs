@@ -68,10 +68,24 @@ impl Counter {
             Key::Time => By::Interval,
             _ => By::Site,
         };
-        let reach = request.model.map_or(Reach::Selection, |it| if it.has_whole_system { Reach::Everything } else { Reach::Rings });
+        let reach = request.model.map_or(Reach::Selection, |it| {
+            if it.has_whole_system { Reach::Everything } else { Reach::Rings }
+        });
         let (simulator, sieve) = (request.model.as_ref().map(Simulator::new), Sieve::new(&request.filter));
         let (rows, endings, tables, variables, table) = Default::default();
-        Self { by, reach, simulator, sieve, rows, endings, tables, variables, table, pages: Pages::new(keeps_times), interval }
+        Self {
+            by,
+            reach,
+            simulator,
+            sieve,
+            rows,
+            endings,
+            tables,
+            variables,
+            table,
+            pages: Pages::new(keeps_times),
+            interval,
+        }
     }
 
     /// Call before the rows are read.
@@ -80,7 +94,8 @@ impl Counter {
             let mut runs = 0;
             for (site, ended) in endings.into_iter().rev() {
                 runs += ended;
-                site.into_iter().for_each(|site| row(&mut self.rows, site.index())[Cost::Instructions] += runs);
+                site.into_iter()
+                    .for_each(|site| row(&mut self.rows, site.index())[Cost::Instructions] += runs);
             }
         }
     }
@@ -97,14 +112,19 @@ impl Counter {
         let (rows, machine, sites) = (&mut self.rows, &*view.scene.machine, &block.sites[..]);
         let own = self.table.filter(|_| self.by == By::Table).map(|(_, index)| index);
         match own {
-            Some(index) => row(rows, index)[Cost::Instructions] += u64::from((shown & first_bits(ran.len)).count_ones()),
+            Some(index) => {
+                row(rows, index)[Cost::Instructions] += u64::from((shown & first_bits(ran.len)).count_ones())
+            }
             None if shown != 0 && ran.len != 0 => self.endings[block.note.endings][ran.len - 1].1 += 1,
             None => {}
         }
         let (Some(simulator), Some(plan)) = (&mut self.simulator, &block.note.plan) else { return };
         let is_whole = shown == first_bits(sites.len());
-        let row_of = |index: usize| (is_whole || shown >> index & 1 != 0).then(|| own.unwrap_or(sites[index].index()));
-        simulator.run(machine, ran, plan, |index, cost| row_of(index).into_iter().for_each(|it| rows[it][cost] += 1));
+        let row_of =
+            |index: usize| (is_whole || shown >> index & 1 != 0).then(|| own.unwrap_or(sites[index].index()));
+        simulator.run(machine, ran, plan, |index, cost| {
+            row_of(index).into_iter().for_each(|it| rows[it][cost] += 1)
+        });
         let mut unseen = Costs::default();
         ran.accesses(0..ran.len, |access| {
             let costs = row_of(access.instruction.into()).map_or(&mut unseen, |index| &mut rows[index]);
@@ -131,16 +151,20 @@ impl Counter {
 
     #[inline(always)]
     fn access(&mut self, view: &mut View, ran: &Ran, site: Option<SiteId>, access: &Access) {
-        let site = site.filter(|&site| self.sieve.as_mut().is_none_or(|sieve| sieve.passes(view, ran, site, access)));
+        let site = site
+            .filter(|&site| self.sieve.as_mut().is_none_or(|sieve| sieve.passes(view, ran, site, access)));
         let index = site.map(|site| {
             if self.by == By::Variable {
-                let variable = view.global_variable(access.address).or_else(|| view.operand_variable(ran, site, access));
+                let variable =
+                    view.global_variable(access.address).or_else(|| view.operand_variable(ran, site, access));
                 let next = self.variables.len();
                 return *self.variables.entry(variable).or_insert(next);
             }
             let elapsed = ran.first + u64::from(access.instruction) - view.stage().window.start;
-            let (interval, elements) = (usize::try_from(elapsed / self.interval).unwrap_or(0), u64::from(access.count));
-            let page = self.pages.touch(view, access.address, elements * u64::from(access.size), interval, elements);
+            let (interval, elements) =
+                (usize::try_from(elapsed / self.interval).unwrap_or(0), u64::from(access.count));
+            let page =
+                self.pages.touch(view, access.address, elements * u64::from(access.size), interval, elements);
             if self.by == By::Page { page } else { interval }
         });
         let mut unseen = Costs::default();
@@ -154,7 +178,8 @@ impl Sink for Counter {
     type Note = Note;
 
     fn detail(&self) -> Detail {
-        let has_names = self.by == By::Variable || self.sieve.as_ref().is_some_and(|it| !it.filter.variables.is_empty());
+        let has_names =
+            self.by == By::Variable || self.sieve.as_ref().is_some_and(|it| !it.filter.variables.is_empty());
         let accesses = self.simulator.is_some() || !matches!(self.by, By::Site | By::Table);
         Detail { accesses, address_registers: has_names, ..Detail::default() }
     }
@@ -166,7 +191,8 @@ impl Sink for Counter {
     fn annotate(&mut self, view: &mut View, path: &LoggedPath, sites: &[SiteId]) -> Note {
         if self.by == By::Site {
             row(&mut self.rows, view.code.site_count());
-            self.endings.push(sites.iter().map(|&site| (view.code[site].is_selected.then_some(site), 0)).collect());
+            self.endings
+                .push(sites.iter().map(|&site| (view.code[site].is_selected.then_some(site), 0)).collect());
         }
         let plan = self.simulator.as_ref().map(|simulator| simulator.plan(&view.code, path, sites));
         Note { endings: self.endings.len().saturating_sub(1), plan }

@@ -34,7 +34,8 @@ pub(super) fn draw(tree: &Tree, code: &Code) -> String {
     }
 
     let rows = frames.iter().map(|frame| frame.0 + 1).max().unwrap_or(0);
-    let (height, command) = (TOP + ROW * (rows + 1), markup(&shell_line(&code.stage.recording.run.info.command)));
+    let (height, command) =
+        (TOP + ROW * (rows + 1), markup(&shell_line(&code.stage.recording.run.info.command)));
     let mut svg = format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 {WIDTH} {height}\" font-family=\"monospace\" font-size=\"11\">\n\
          <style>g:hover rect {{ stroke: #000 }}</style>\n<rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n\
@@ -58,8 +59,17 @@ pub(super) fn draw(tree: &Tree, code: &Code) -> String {
             _ => name.chars().take(room - 1).chain(['…']).collect(),
         };
         let place = module.map(|module| format!(" in {}", module.short_name())).unwrap_or_default();
-        let title = markup(&format!("{}{place}: {} instructions, {}", function.title, grouped(total), percent(total, whole)));
-        let _ = write!(svg, "<g><title>{title}</title><rect x=\"{x:.2}\" y=\"{y}\" width=\"{width:.2}\" height=\"{}\" fill=\"{colour}\"/>", ROW - 1);
+        let title = markup(&format!(
+            "{}{place}: {} instructions, {}",
+            function.title,
+            grouped(total),
+            percent(total, whole)
+        ));
+        let _ = write!(
+            svg,
+            "<g><title>{title}</title><rect x=\"{x:.2}\" y=\"{y}\" width=\"{width:.2}\" height=\"{}\" fill=\"{colour}\"/>",
+            ROW - 1
+        );
         if !label.is_empty() {
             let _ = write!(svg, "<text x=\"{:.2}\" y=\"{}\">{}</text>", x + 2.0, y + ROW - 5, markup(&label));
         }

@@ -34,14 +34,23 @@ fn colour(count: u64, most: u64) -> String {
 
 pub(super) fn page(stage: &Stage, pages: &Pages, interval: u64) -> String {
     let mut mappings = BTreeMap::<_, Vec<&Page>>::new();
-    pages.all.iter().for_each(|page| mappings.entry((page.owner, page.mapping.clone())).or_default().push(page));
+    pages
+        .all
+        .iter()
+        .for_each(|page| mappings.entry((page.owner, page.mapping.clone())).or_default().push(page));
     let mut mappings: Vec<_> = mappings.into_iter().collect();
     mappings.sort_by_cached_key(|(_, pages)| Reverse(pages.iter().map(|page| accesses(page)).sum::<u64>()));
 
     let (window, command) = (&stage.window, markup(&shell_line(&stage.recording.run.info.command)));
-    let starts: Vec<_> = (0..=(window.end - window.start).div_ceil(interval)).map(|it| stage.moment(window.end.min(window.start + it * interval)).to_string()).collect();
+    let starts: Vec<_> = (0..=(window.end - window.start).div_ceil(interval))
+        .map(|it| stage.moment(window.end.min(window.start + it * interval)).to_string())
+        .collect();
     let left_out = mappings.len().saturating_sub(MAPS);
-    let left_out = if left_out == 0 { String::new() } else { format!(" {left_out} mappings with fewer accesses are left out.") };
+    let left_out = if left_out == 0 {
+        String::new()
+    } else {
+        format!(" {left_out} mappings with fewer accesses are left out.")
+    };
     let mut html = format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<title>Memory of {command}</title>\n<style>{STYLE}</style>\n\
          <h1>Memory of <code>{command}</code></h1>\n<p>{} accesses to {} pages. Addresses go down, and only pages that were accessed take room. \
@@ -53,7 +62,9 @@ pub(super) fn page(stage: &Stage, pages: &Pages, interval: u64) -> String {
     for ((owner, name), mut pages) in mappings.into_iter().take(MAPS) {
         pages.sort_by_key(|page| page.address);
         let space = owner.and_then(|space| stage.recording.run.spaces.get(&space));
-        let owner = space.map(|space| format!(" of {} ({})", space.command, space.pid.unwrap_or(0))).unwrap_or_default();
+        let owner = space
+            .map(|space| format!(" of {} ({})", space.command, space.pid.unwrap_or(0)))
+            .unwrap_or_default();
         let _ = writeln!(
             html,
             "<h2>{} <small>{} accesses to {} pages</small></h2>",
@@ -71,7 +82,10 @@ fn draw(html: &mut String, pages: &[&Page], starts: &[String]) {
     let rows: Vec<_> = pages.chunks(pages.len().div_ceil(ROWS)).collect();
     let mut cells = BTreeMap::<(usize, usize), u64>::new();
     for (row, pages) in rows.iter().enumerate() {
-        pages.iter().flat_map(|page| &page.times).for_each(|&(column, count)| *cells.entry((row, column)).or_default() += count);
+        pages
+            .iter()
+            .flat_map(|page| &page.times)
+            .for_each(|&(column, count)| *cells.entry((row, column)).or_default() += count);
     }
     let (height, width) = ((256 / rows.len()).min(LABEL_HEIGHT), WIDTH / (starts.len() - 1) as f64);
     let (bottom, most) = (height * rows.len(), cells.values().copied().max().unwrap_or(1));
@@ -82,10 +96,22 @@ fn draw(html: &mut String, pages: &[&Page], starts: &[String]) {
         bottom + 2 * LABEL_HEIGHT
     );
     for (row, pages) in rows.iter().enumerate().step_by(LABEL_HEIGHT.div_ceil(height)) {
-        let _ = write!(html, "<text x=\"{}\" y=\"{}\" text-anchor=\"end\">{:#x}</text>", LABELS - 6.0, height * row + 10, pages[0].address);
+        let _ = write!(
+            html,
+            "<text x=\"{}\" y=\"{}\" text-anchor=\"end\">{:#x}</text>",
+            LABELS - 6.0,
+            height * row + 10,
+            pages[0].address
+        );
     }
-    for (x, anchor, moment) in [(LABELS, "start", &starts[0]), (LABELS + WIDTH, "end", &starts[starts.len() - 1])] {
-        let _ = write!(html, "<text x=\"{x}\" y=\"{}\" text-anchor=\"{anchor}\">{moment}</text>", bottom + LABEL_HEIGHT);
+    for (x, anchor, moment) in
+        [(LABELS, "start", &starts[0]), (LABELS + WIDTH, "end", &starts[starts.len() - 1])]
+    {
+        let _ = write!(
+            html,
+            "<text x=\"{x}\" y=\"{}\" text-anchor=\"{anchor}\">{moment}</text>",
+            bottom + LABEL_HEIGHT
+        );
     }
     for ((row, column), count) in cells.into_iter().filter(|&(_, count)| count != 0) {
         let (first, last) = (rows[row][0].address, rows[row][rows[row].len() - 1].address + (PAGE_SIZE - 1));

@@ -58,21 +58,27 @@ pub fn table(stage: &Stage, request: &Request) -> Result<Table, Error> {
     let length = stage.window.end - stage.window.start;
     let interval = request.interval.unwrap_or_else(|| round_interval(length, USUAL_INTERVALS));
     if length / interval > MOST_INTERVALS {
-        return Err(Error::Refused(format!("that would be over {MOST_INTERVALS} rows: give a longer --interval, or --from and --to")));
+        return Err(Error::Refused(format!(
+            "that would be over {MOST_INTERVALS} rows: give a longer --interval, or --from and --to"
+        )));
     }
     let mut counter = Counter::new(request, interval, false);
     let (code, data) = follow(stage, &mut counter)?;
     counter.settle();
-    tables::table(request, &counter, &code, &data, interval).ok_or_else(|| nothing(stage, request.key.is_of_data()))
+    tables::table(request, &counter, &code, &data, interval)
+        .ok_or_else(|| nothing(stage, request.key.is_of_data()))
 }
 
 /// A page of HTML.
 pub fn heat_map(stage: &Stage, filter: &AccessFilter) -> Result<String, Error> {
     let interval = round_interval(stage.window.end - stage.window.start, heatmap::COLUMNS);
-    let request = Request { key: Key::Page, model: None, filter: filter.clone(), interval: None, is_for_people: true };
+    let request =
+        Request { key: Key::Page, model: None, filter: filter.clone(), interval: None, is_for_people: true };
     let mut counter = Counter::new(&request, interval, true);
     follow(stage, &mut counter)?;
-    (!counter.pages.all.is_empty()).then(|| heatmap::page(stage, &counter.pages, interval)).ok_or_else(|| nothing(stage, true))
+    (!counter.pages.all.is_empty())
+        .then(|| heatmap::page(stage, &counter.pages, interval))
+        .ok_or_else(|| nothing(stage, true))
 }
 
 /// The least of 1, 2, 5, 10, 20… that makes no more than that many.

@@ -55,7 +55,14 @@ impl Pages {
 
     /// Counts accesses to those bytes, and returns the index of the first one's page.
     #[inline]
-    pub(super) fn touch(&mut self, view: &mut View, address: u64, bytes: u64, interval: usize, accesses: u64) -> usize {
+    pub(super) fn touch(
+        &mut self,
+        view: &mut View,
+        address: u64,
+        bytes: u64,
+        interval: usize,
+        accesses: u64,
+    ) -> usize {
         let (start, index) = (address % PAGE_SIZE, self.index_of(view, address - address % PAGE_SIZE));
         let (page, end) = (&mut self.all[index], PAGE_SIZE.min(start + bytes));
         for word in start / 64..end.div_ceil(64) {
@@ -90,13 +97,19 @@ impl Pages {
     #[inline(never)]
     fn find(&mut self, view: &mut View, address: u64) -> usize {
         let owner = (address.cast_signed() >= 0).then_some(view.running.table.space);
-        let own = owner.and_then(|_| view.scene.observer.mapping_name(view.scene.machine, view.running.thread, VirtualAddress(address)));
-        // A file's variables that start as zero are in memory without a name.
-        let module = own.as_ref().is_none_or(|name| name == "[anon]").then(|| view.in_module(address).or(view.in_module(address + PAGE_SIZE - 1)));
-        let of_module = module.flatten().map(|(module, _)| &*view.code.module(module).module.name);
-        let mapping = of_module.or(own.as_deref()).or(owner.is_none().then_some("[kernel-memory]")).map(|name| {
-            self.names.get(name).cloned().unwrap_or_else(|| Rc::<str>::from(name))
+        let own = owner.and_then(|_| {
+            view.scene.observer.mapping_name(view.scene.machine, view.running.thread, VirtualAddress(address))
         });
+        // A file's variables that start as zero are in memory without a name.
+        let module = own
+            .as_ref()
+            .is_none_or(|name| name == "[anon]")
+            .then(|| view.in_module(address).or(view.in_module(address + PAGE_SIZE - 1)));
+        let of_module = module.flatten().map(|(module, _)| &*view.code.module(module).module.name);
+        let mapping = of_module
+            .or(own.as_deref())
+            .or(owner.is_none().then_some("[kernel-memory]"))
+            .map(|name| self.names.get(name).cloned().unwrap_or_else(|| Rc::<str>::from(name)));
         self.names.extend(mapping.clone());
         *self.by_place.entry((owner, address, mapping.clone())).or_insert_with(|| {
             self.all.push(Page { owner, address, mapping, touched: [0; _], times: Vec::new() });

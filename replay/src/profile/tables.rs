@@ -19,7 +19,13 @@ use crate::follow::{Code, Data, FunctionId, ModuleIndex, SiteId};
 type Rows = (&'static [&'static str], Vec<(Costs, Vec<Cell>)>);
 
 /// `None` if it would have no row.
-pub(super) fn table(request: &Request, counter: &Counter, code: &Code, data: &Data, interval: u64) -> Option<Table> {
+pub(super) fn table(
+    request: &Request,
+    counter: &Counter,
+    code: &Code,
+    data: &Data,
+    interval: u64,
+) -> Option<Table> {
     let (names, mut rows) = match request.key {
         Key::Process | Key::Phase => by_table(request.key, counter, code),
         Key::Variable => by_variable(counter, code, data),
@@ -28,12 +34,14 @@ pub(super) fn table(request: &Request, counter: &Counter, code: &Code, data: &Da
     };
     let (is_of_data, is_modelled) = (request.key.is_of_data(), request.model.is_some());
     let weight = |costs: &Costs| if is_of_data { costs.accesses() } else { costs[Cost::Instructions] };
-    let is_relevant = |cost: Cost| !is_of_data || matches!(cost, Cost::D1Misses | Cost::LlMisses | Cost::DtlbMisses);
+    let is_relevant =
+        |cost: Cost| !is_of_data || matches!(cost, Cost::D1Misses | Cost::LlMisses | Cost::DtlbMisses);
     let modelled = || MODELLED.into_iter().filter(|&(cost, ..)| is_modelled && is_relevant(cost));
     let form = usize::from(request.is_for_people);
 
     // People see the rows by their first column.
-    let mut columns: Vec<_> = is_modelled.then_some(["modelled_cycles", "~cycles"][form]).into_iter().collect();
+    let mut columns: Vec<_> =
+        is_modelled.then_some(["modelled_cycles", "~cycles"][form]).into_iter().collect();
     columns.extend(modelled().map(|(_, names, _)| names[form]));
     columns.push(if is_of_data { "accesses" } else { "instructions" });
     let has_accesses = is_of_data || is_modelled;
@@ -47,7 +55,8 @@ pub(super) fn table(request: &Request, counter: &Counter, code: &Code, data: &Da
     }
     let has_rows = !rows.is_empty();
     for (costs, cells) in rows {
-        let figures = is_modelled.then(|| costs.cycles()).into_iter().chain(modelled().map(|(cost, ..)| costs[cost]));
+        let figures =
+            is_modelled.then(|| costs.cycles()).into_iter().chain(modelled().map(|(cost, ..)| costs[cost]));
         let accesses = [costs[Cost::Reads], costs[Cost::Writes]].into_iter().filter(|_| has_accesses);
         table.push(figures.chain([weight(&costs)]).chain(accesses).map(Cell::Count).chain(cells));
     }
@@ -65,37 +74,71 @@ fn text(text: Option<impl AsRef<str>>) -> Cell {
 }
 
 fn by_site(key: Key, counter: &Counter, code: &Code) -> Rows {
-    let sites = || code.sites().zip(counter.rows.iter().copied()).filter(|(_, costs)| *costs != Costs::default());
+    let sites =
+        || code.sites().zip(counter.rows.iter().copied()).filter(|(_, costs)| *costs != Costs::default());
     let module = |index: ModuleIndex| Cell::text(&code.module(index).module.name);
     match key {
         Key::Instruction => {
-            let sums = summed(sites().map(|(id, costs)| ((code[id].module, code.section_of(id), code[id].address), costs)));
+            let sums = summed(
+                sites().map(|(id, costs)| ((code[id].module, code.section_of(id), code[id].address), costs)),
+            );
             let cells = |(index, section, address): (_, Option<&str>, _), costs: Costs| {
-                vec![Cell::Count(costs[Cost::Instructions]), module(index), section.map_or(Cell::Absent, Cell::text), Cell::Address(address)]
+                vec![
+                    Cell::Count(costs[Cost::Instructions]),
+                    module(index),
+                    section.map_or(Cell::Absent, Cell::text),
+                    Cell::Address(address),
+                ]
             };
-            (&["count", "module", "section", "address"], sums.into_iter().map(|(place, costs)| (costs, cells(place, costs))).collect())
+            (
+                &["count", "module", "section", "address"],
+                sums.into_iter().map(|(place, costs)| (costs, cells(place, costs))).collect(),
+            )
         }
         Key::Line => {
-            let (sums, counts) = (summed(sites().map(|(id, costs)| (code.line(id).ok_or(code[id].module), costs))), line_counts(code, sites()));
+            let (sums, counts) = (
+                summed(sites().map(|(id, costs)| (code.line(id).ok_or(code[id].module), costs))),
+                line_counts(code, sites()),
+            );
             let cells = |place: Result<(&Path, u32), ModuleIndex>| match place {
                 Ok((file, line)) => {
                     let count = counts.get(&(file, line)).copied().unwrap_or(0);
-                    vec![Cell::Count(count), Cell::Number(line.into()), Cell::text(file.to_string_lossy()), Cell::Absent]
+                    vec![
+                        Cell::Count(count),
+                        Cell::Number(line.into()),
+                        Cell::text(file.to_string_lossy()),
+                        Cell::Absent,
+                    ]
                 }
                 Err(index) => vec![Cell::Count(0), Cell::Null, Cell::Null, module(index)],
             };
-            (&["count", "line", "file", "module"], sums.into_iter().map(|(place, costs)| (costs, cells(place))).collect())
+            (
+                &["count", "line", "file", "module"],
+                sums.into_iter().map(|(place, costs)| (costs, cells(place))).collect(),
+            )
         }
         Key::Function => {
-            let (sums, counts) = (summed(sites().map(|(id, costs)| (code.source(id).function, costs))), function_counts(code, sites()));
+            let (sums, counts) = (
+                summed(sites().map(|(id, costs)| (code.source(id).function, costs))),
+                function_counts(code, sites()),
+            );
             let cells = |id| {
                 let (function, count) = (code.function(id), counts.get(&id).copied().unwrap_or(0));
-                vec![Cell::Count(count), text(function.has_name.then_some(function.title)), function.module.map_or(Cell::Null, module)]
+                vec![
+                    Cell::Count(count),
+                    text(function.has_name.then_some(function.title)),
+                    function.module.map_or(Cell::Null, module),
+                ]
             };
-            (&["count", "function", "module"], sums.into_iter().map(|(id, costs)| (costs, cells(id))).collect())
+            (
+                &["count", "function", "module"],
+                sums.into_iter().map(|(id, costs)| (costs, cells(id))).collect(),
+            )
         }
         Key::Ring => {
-            let sums = summed(sites().map(|(id, costs)| (if code.module_of(id).ring() == Ring::User { "user" } else { "kernel" }, costs)));
+            let sums = summed(sites().map(|(id, costs)| {
+                (if code.module_of(id).ring() == Ring::User { "user" } else { "kernel" }, costs)
+            }));
             (&["ring"], sums.into_iter().map(|(ring, costs)| (costs, vec![Cell::text(ring)])).collect())
         }
         _ => {
@@ -106,19 +149,33 @@ fn by_site(key: Key, counter: &Counter, code: &Code) -> Rows {
 }
 
 /// By module, as the rules of coverage take them.
-fn executed(code: &Code, sites: impl Iterator<Item = (SiteId, Costs)>) -> BTreeMap<ModuleIndex, Vec<Executed>> {
+fn executed(
+    code: &Code,
+    sites: impl Iterator<Item = (SiteId, Costs)>,
+) -> BTreeMap<ModuleIndex, Vec<Executed>> {
     let mut modules = BTreeMap::<_, Vec<_>>::new();
-    for ((module, address), costs) in summed(sites.map(|(id, costs)| ((code[id].module, code[id].symbol_address), costs))) {
-        modules.entry(module).or_default().push(Executed { address, count: costs[Cost::Instructions], ..Executed::default() });
+    for ((module, address), costs) in
+        summed(sites.map(|(id, costs)| ((code[id].module, code[id].symbol_address), costs)))
+    {
+        modules.entry(module).or_default().push(Executed {
+            address,
+            count: costs[Cost::Instructions],
+            ..Executed::default()
+        });
     }
     modules
 }
 
-fn line_counts<'c>(code: &'c Code, sites: impl Iterator<Item = (SiteId, Costs)>) -> BTreeMap<(&'c Path, u32), u64> {
+fn line_counts<'c>(
+    code: &'c Code,
+    sites: impl Iterator<Item = (SiteId, Costs)>,
+) -> BTreeMap<(&'c Path, u32), u64> {
     let mut counts = BTreeMap::new();
     for (module, executed) in executed(code, sites) {
         let symbols = code.module(module).symbols();
-        for (line, count) in by_line(symbols, &executed).into_iter().filter_map(|row| Some((row.line?, row.count))) {
+        for (line, count) in
+            by_line(symbols, &executed).into_iter().filter_map(|row| Some((row.line?, row.count)))
+        {
             *counts.entry((&*symbols.files[line.file.0 as usize].path, line.line)).or_default() += count;
         }
     }
@@ -141,27 +198,43 @@ fn process(code: &Code, space: Option<SpaceId>) -> [Cell; 2] {
 }
 
 fn by_table(key: Key, counter: &Counter, code: &Code) -> Rows {
-    let tables = counter.tables.iter().map(|(table, &index)| (table, counter.rows.get(index).copied().unwrap_or_default()));
+    let tables = counter
+        .tables
+        .iter()
+        .map(|(table, &index)| (table, counter.rows.get(index).copied().unwrap_or_default()));
     if key == Key::Phase {
-        let sums = summed(tables.map(|(table, costs)| (code.stage.recording.run.phases.get(&table.phase), costs)));
+        let sums =
+            summed(tables.map(|(table, costs)| (code.stage.recording.run.phases.get(&table.phase), costs)));
         return (&["phase"], sums.into_iter().map(|(name, costs)| (costs, vec![text(name)])).collect());
     }
     let sums = summed(tables.map(|(table, costs)| (table.space, costs)));
-    (&["pid", "command"], sums.into_iter().map(|(space, costs)| (costs, process(code, Some(space)).into())).collect())
+    (
+        &["pid", "command"],
+        sums.into_iter().map(|(space, costs)| (costs, process(code, Some(space)).into())).collect(),
+    )
 }
 
 fn by_variable(counter: &Counter, code: &Code, data: &Data) -> Rows {
     let variables = counter.variables.iter().map(|(variable, &index)| {
-        let describe = |id| (&data.group(id).expression, &data.group(id).type_name, &data.group(id).function, id.module);
+        let describe =
+            |id| (&data.group(id).expression, &data.group(id).type_name, &data.group(id).function, id.module);
         (variable.map(describe), counter.rows[index])
     });
     let cells = |variable| match variable {
         Some((name, type_name, function, module)) => {
-            vec![Cell::text(name), text(Option::as_ref(type_name)), text(Option::as_ref(function)), Cell::text(&code.module(module).module.name)]
+            vec![
+                Cell::text(name),
+                text(Option::as_ref(type_name)),
+                text(Option::as_ref(function)),
+                Cell::text(&code.module(module).module.name),
+            ]
         }
         None => vec![Cell::Null; 4],
     };
-    (&["variable", "type", "function", "module"], summed(variables).into_iter().map(|(variable, costs)| (costs, cells(variable))).collect())
+    (
+        &["variable", "type", "function", "module"],
+        summed(variables).into_iter().map(|(variable, costs)| (costs, cells(variable))).collect(),
+    )
 }
 
 fn by_memory(key: Key, counter: &Counter, code: &Code, interval: u64) -> Rows {
@@ -170,9 +243,15 @@ fn by_memory(key: Key, counter: &Counter, code: &Code, interval: u64) -> Rows {
     match key {
         Key::Page => {
             let cells = |page: &super::pages::Page| {
-                [Cell::Count(page.bytes()), Cell::Address(page.address), text(page.mapping.as_ref())].into_iter().chain(process(code, page.owner)).collect()
+                [Cell::Count(page.bytes()), Cell::Address(page.address), text(page.mapping.as_ref())]
+                    .into_iter()
+                    .chain(process(code, page.owner))
+                    .collect()
             };
-            (&["bytes", "page", "mapping", "pid", "command"], pages.map(|(page, costs)| (costs, cells(page))).collect())
+            (
+                &["bytes", "page", "mapping", "pid", "command"],
+                pages.map(|(page, costs)| (costs, cells(page))).collect(),
+            )
         }
         Key::Mapping => {
             let mut mappings = BTreeMap::<_, (Costs, u64, u64)>::new();
@@ -182,7 +261,13 @@ fn by_memory(key: Key, counter: &Counter, code: &Code, interval: u64) -> Rows {
                 (*count, *bytes) = (*count + 1, *bytes + page.bytes());
             }
             let row = |((owner, name), (costs, pages, bytes)): ((_, &Option<_>), _)| {
-                (costs, [Cell::Count(pages), Cell::Count(bytes), text(name.as_ref())].into_iter().chain(process(code, owner)).collect())
+                (
+                    costs,
+                    [Cell::Count(pages), Cell::Count(bytes), text(name.as_ref())]
+                        .into_iter()
+                        .chain(process(code, owner))
+                        .collect(),
+                )
             };
             (&["pages", "bytes", "mapping", "pid", "command"], mappings.into_iter().map(row).collect())
         }
@@ -193,11 +278,18 @@ fn by_memory(key: Key, counter: &Counter, code: &Code, interval: u64) -> Rows {
                 in_boot => Cell::Figure(in_boot.to_string()),
             };
             let starts = std::iter::successors(Some(window.start), |start| start.checked_add(interval));
-            let rows = counter.pages.intervals.iter().zip(starts).zip(costs()).map(|((own, start), costs)| {
-                so_far += own.new_pages;
-                let pages = [own.pages, own.pages * PAGE_SIZE, so_far].map(Cell::Count);
-                (costs, pages.into_iter().chain([moment(start), moment(start.saturating_add(interval))]).collect())
-            });
+            let rows =
+                counter.pages.intervals.iter().zip(starts).zip(costs()).map(|((own, start), costs)| {
+                    so_far += own.new_pages;
+                    let pages = [own.pages, own.pages * PAGE_SIZE, so_far].map(Cell::Count);
+                    (
+                        costs,
+                        pages
+                            .into_iter()
+                            .chain([moment(start), moment(start.saturating_add(interval))])
+                            .collect(),
+                    )
+                });
             (&["pages", "working_set", "pages_so_far", "from", "to"], rows.collect())
         }
     }

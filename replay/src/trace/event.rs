@@ -23,8 +23,16 @@ pub enum EventKind {
 }
 
 impl EventKind {
-    pub const ALL: [Self; 8] =
-        [Self::Instruction, Self::Branch, Self::Call, Self::Memory, Self::SystemCall, Self::Interrupt, Self::Process, Self::Ptwrite];
+    pub const ALL: [Self; 8] = [
+        Self::Instruction,
+        Self::Branch,
+        Self::Call,
+        Self::Memory,
+        Self::SystemCall,
+        Self::Interrupt,
+        Self::Process,
+        Self::Ptwrite,
+    ];
 
     pub fn name(self) -> &'static str {
         ["insn", "branch", "call", "mem", "syscall", "interrupt", "process", "ptwrite"][self as usize]
@@ -63,19 +71,57 @@ pub(super) struct Jump {
 
 pub(super) enum What<'e> {
     /// A sample has the last branches that were taken, the newest first.
-    Instruction { operands: &'e [Operand], branches: &'e [Jump] },
-    Branch { kind: &'static str, target: Spot, is_taken: bool },
-    Call { kind: &'static str, callee: FunctionId, target: Spot, depth: usize },
+    Instruction {
+        operands: &'e [Operand],
+        branches: &'e [Jump],
+    },
+    Branch {
+        kind: &'static str,
+        target: Spot,
+        is_taken: bool,
+    },
+    Call {
+        kind: &'static str,
+        callee: FunctionId,
+        target: Spot,
+        depth: usize,
+    },
     /// With the thread's instructions since the call.
-    Return { callee: FunctionId, depth: usize, instructions: u64 },
-    Memory { access: &'e Access<'e>, datum: Option<&'e Datum> },
-    SystemCall { number: u64, arguments: [u64; 6], path: Option<&'e str> },
-    SystemReturn { number: u64, result: i64 },
+    Return {
+        callee: FunctionId,
+        depth: usize,
+        instructions: u64,
+    },
+    Memory {
+        access: &'e Access<'e>,
+        datum: Option<&'e Datum>,
+    },
+    SystemCall {
+        number: u64,
+        arguments: [u64; 6],
+        path: Option<&'e str>,
+    },
+    SystemReturn {
+        number: u64,
+        result: i64,
+    },
     /// With the address of a page fault.
-    Interrupt { vector: u8, cause: Cause, address: Option<u64> },
+    Interrupt {
+        vector: u8,
+        cause: Cause,
+        address: Option<u64>,
+    },
     /// The other process and thread are the new ones, or those that ran before a switch.
-    Process { action: &'static str, other: [Option<u32>; 2], arguments: &'e [String], status: Option<i32> },
-    Ptwrite { value: &'e [u8], datum: Option<&'e Datum> },
+    Process {
+        action: &'static str,
+        other: [Option<u32>; 2],
+        arguments: &'e [String],
+        status: Option<i32>,
+    },
+    Ptwrite {
+        value: &'e [u8],
+        datum: Option<&'e Datum>,
+    },
 }
 
 impl What<'_> {
@@ -103,13 +149,34 @@ impl What<'_> {
     /// What `name` holds: that of a system call or an exception.
     pub(super) fn title(&self) -> Option<&'static str> {
         const EXCEPTIONS: [&str; 20] = [
-            "divide-error", "debug", "nmi", "breakpoint", "overflow", "bound-range", "invalid-opcode", "no-fpu", "double-fault", "",
-            "invalid-tss", "not-present", "stack-fault", "general-protection", "page-fault", "", "x87-error", "alignment-check",
-            "machine-check", "simd-error",
+            "divide-error",
+            "debug",
+            "nmi",
+            "breakpoint",
+            "overflow",
+            "bound-range",
+            "invalid-opcode",
+            "no-fpu",
+            "double-fault",
+            "",
+            "invalid-tss",
+            "not-present",
+            "stack-fault",
+            "general-protection",
+            "page-fault",
+            "",
+            "x87-error",
+            "alignment-check",
+            "machine-check",
+            "simd-error",
         ];
         match *self {
-            Self::SystemCall { number, .. } | Self::SystemReturn { number, .. } => Some(syscalls::Sysno::new(number.try_into().ok()?)?.name()),
-            Self::Interrupt { vector, cause, .. } if cause != Cause::Device => EXCEPTIONS.get(usize::from(vector)).copied().filter(|name| !name.is_empty()),
+            Self::SystemCall { number, .. } | Self::SystemReturn { number, .. } => {
+                Some(syscalls::Sysno::new(number.try_into().ok()?)?.name())
+            }
+            Self::Interrupt { vector, cause, .. } if cause != Cause::Device => {
+                EXCEPTIONS.get(usize::from(vector)).copied().filter(|name| !name.is_empty())
+            }
             _ => None,
         }
     }

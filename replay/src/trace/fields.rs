@@ -17,11 +17,53 @@ use crate::follow::{Cause, Code, SiteId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Name {
-    Event, N, Time, Pid, Tid, Command, Ring, Context, Ip, Module, Section, Address, Function, File, Line, Stack,
-    Instruction, Bytes, Operands, Branches,
-    Kind, Taken, Target, TargetModule, TargetSection, TargetFunction, TargetIp, Depth, Instructions,
-    Access, DataAddress, Physical, Size, Value, Variable, Type, TypedValue,
-    Name, Number, Arguments, Path, Result, Vector, ErrorCode, OtherPid, OtherTid, ExitStatus,
+    Event,
+    N,
+    Time,
+    Pid,
+    Tid,
+    Command,
+    Ring,
+    Context,
+    Ip,
+    Module,
+    Section,
+    Address,
+    Function,
+    File,
+    Line,
+    Stack,
+    Instruction,
+    Bytes,
+    Operands,
+    Branches,
+    Kind,
+    Taken,
+    Target,
+    TargetModule,
+    TargetSection,
+    TargetFunction,
+    TargetIp,
+    Depth,
+    Instructions,
+    Access,
+    DataAddress,
+    Physical,
+    Size,
+    Value,
+    Variable,
+    Type,
+    TypedValue,
+    Name,
+    Number,
+    Arguments,
+    Path,
+    Result,
+    Vector,
+    ErrorCode,
+    OtherPid,
+    OtherTid,
+    ExitStatus,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -33,8 +75,8 @@ pub struct Field {
 }
 
 const FIELDS: &[Field] = {
+    use self::Name::*;
     use EventKind::{Branch, Call, Instruction as Insn, Interrupt, Memory, Process, Ptwrite, SystemCall};
-    use Name::*;
     const fn field(name: self::Name, text: &'static str, kinds: &'static [EventKind]) -> Field {
         Field { name, text, kinds }
     }
@@ -95,14 +137,20 @@ impl FromStr for Field {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let all = || FIELDS.iter().map(|field| field.text).collect::<Vec<_>>().join(", ");
-        FIELDS.iter().copied().find(|field| field.text == text).ok_or_else(|| format!("the fields are {}", all()))
+        FIELDS
+            .iter()
+            .copied()
+            .find(|field| field.text == text)
+            .ok_or_else(|| format!("the fields are {}", all()))
     }
 }
 
 impl Field {
     /// All that those events have, but for the two that are rarely worth their cost.
     pub(super) fn usual(events: &[EventKind], has_samples: bool) -> Vec<Self> {
-        let is_usual = |field: &Self| !matches!(field.name, Name::Stack | Name::Bytes) && (has_samples || field.name != Name::Branches);
+        let is_usual = |field: &Self| {
+            !matches!(field.name, Name::Stack | Name::Bytes) && (has_samples || field.name != Name::Branches)
+        };
         FIELDS.iter().copied().filter(|field| is_usual(field) && field.is_of_any(events)).collect()
     }
 
@@ -165,7 +213,13 @@ impl Values {
     }
 
     #[inline]
-    pub(super) fn get<'v>(&mut self, name: Name, code: &'v Code, stacks: Option<&Stacks>, event: &'v Event) -> Value<'v> {
+    pub(super) fn get<'v>(
+        &mut self,
+        name: Name,
+        code: &'v Code,
+        stacks: Option<&Stacks>,
+        event: &'v Event,
+    ) -> Value<'v> {
         let ((site, ip), running) = (event.at, event.running);
         match name {
             Name::Event => Value::Word(event.what.name()),
@@ -177,14 +231,24 @@ impl Values {
             Name::Pid => Value::number(running.pid),
             Name::Tid => Value::number(running.thread.tid),
             Name::Command => Value::text(Some(&running.command)),
-            Name::Ring => Value::Word(if code.module_of(site).ring() == tracer::Ring::User { "user" } else { "kernel" }),
-            Name::Context => Value::Word(if running.table.context == Context::Task { "task" } else { "interrupt" }),
+            Name::Ring => {
+                Value::Word(if code.module_of(site).ring() == tracer::Ring::User { "user" } else { "kernel" })
+            }
+            Name::Context => {
+                Value::Word(if running.table.context == Context::Task { "task" } else { "interrupt" })
+            }
             Name::Ip => Value::Address(ip),
             Name::Module | Name::Section | Name::Address | Name::Function => of_site(name, code, site),
-            Name::File => code.line(site).map_or(Value::Null, |(file, _)| Value::Text(file.to_string_lossy())),
+            Name::File => {
+                code.line(site).map_or(Value::Null, |(file, _)| Value::Text(file.to_string_lossy()))
+            }
             Name::Line => Value::number(code.line(site).map(|(_, line)| line)),
-            Name::Stack => Value::Texts(stacks.into_iter().flat_map(Stacks::functions).map(|it| code.function(it).title).collect()),
-            Name::Instruction | Name::Bytes if !FIELDS[name as usize].is_of_any(&[event.what.kind()]) => Value::Absent,
+            Name::Stack => Value::Texts(
+                stacks.into_iter().flat_map(Stacks::functions).map(|it| code.function(it).title).collect(),
+            ),
+            Name::Instruction | Name::Bytes if !FIELDS[name as usize].is_of_any(&[event.what.kind()]) => {
+                Value::Absent
+            }
             Name::Instruction => self.instruction(code, site).map_or(Value::Absent, Value::Shared),
             Name::Bytes => code[site].bytes.map_or(Value::Absent, |bytes| {
                 let digits = bytes.as_slice().iter().fold(String::new(), |mut text, byte| {
@@ -213,7 +277,9 @@ fn of_datum<'v>(name: Name, datum: Option<&'v Datum>, value: &'v [u8]) -> Value<
         Name::Value => Value::Integer(value),
         Name::Variable => Value::text(datum.map(|datum| &*datum.expression)),
         Name::Type => Value::text(datum.and_then(|datum| datum.type_name.as_deref())),
-        Name::TypedValue => datum.and_then(|datum| datum.value(value)).map_or(Value::Null, |text| Value::Text(text.into())),
+        Name::TypedValue => {
+            datum.and_then(|datum| datum.value(value)).map_or(Value::Null, |text| Value::Text(text.into()))
+        }
         _ => Value::Absent,
     }
 }
@@ -224,10 +290,14 @@ fn of_kind<'v>(name: Name, code: &'v Code, what: &'v What) -> Value<'v> {
     match (name, what) {
         (Name::Operands, Instruction { operands, .. }) => Value::Operands(operands),
         (Name::Branches, Instruction { branches, .. }) => Value::Branches(branches),
-        (Name::Kind, Branch { kind, .. } | Call { kind, .. } | Process { action: kind, .. }) => Value::Word(kind),
+        (Name::Kind, Branch { kind, .. } | Call { kind, .. } | Process { action: kind, .. }) => {
+            Value::Word(kind)
+        }
         (Name::Taken, Branch { is_taken, .. }) => Value::Flag(*is_taken),
         (Name::TargetIp, Branch { target, .. } | Call { target, .. }) => Value::Address(target.1),
-        (Name::TargetFunction, Call { callee, .. } | Return { callee, .. }) => Value::Shared(code.function(*callee).title),
+        (Name::TargetFunction, Call { callee, .. } | Return { callee, .. }) => {
+            Value::Shared(code.function(*callee).title)
+        }
         (Name::Depth, Call { depth, .. } | Return { depth, .. }) => Value::Count(*depth as u64),
         (Name::Instructions, Return { instructions, .. }) => Value::Count(*instructions),
         (_, Branch { target, .. } | Call { target, .. }) => of_site(name, code, target.0),
@@ -240,9 +310,15 @@ fn of_kind<'v>(name: Name, code: &'v Code, what: &'v What) -> Value<'v> {
         (Name::Size, Ptwrite { value, .. }) => Value::Count(value.len() as u64),
         (_, Ptwrite { value, datum }) => of_datum(name, *datum, value),
 
-        (Name::Name, SystemCall { .. } | SystemReturn { .. } | Interrupt { .. }) => what.title().map_or(Value::Null, Value::Word),
-        (Name::Number, SystemCall { number, .. } | SystemReturn { number, .. }) => Value::Number(number.cast_signed()),
-        (Name::Arguments, SystemCall { arguments, .. }) => Value::Texts(arguments.map(|it| format!("{it:#x}").into()).into()),
+        (Name::Name, SystemCall { .. } | SystemReturn { .. } | Interrupt { .. }) => {
+            what.title().map_or(Value::Null, Value::Word)
+        }
+        (Name::Number, SystemCall { number, .. } | SystemReturn { number, .. }) => {
+            Value::Number(number.cast_signed())
+        }
+        (Name::Arguments, SystemCall { arguments, .. }) => {
+            Value::Texts(arguments.map(|it| format!("{it:#x}").into()).into())
+        }
         (Name::Path, SystemCall { path, .. }) => Value::text(*path).or_absent(),
         (Name::Result, SystemReturn { result, .. }) => Value::Number(*result),
 
@@ -250,10 +326,14 @@ fn of_kind<'v>(name: Name, code: &'v Code, what: &'v What) -> Value<'v> {
         (Name::Kind, Interrupt { cause: Cause::Exception(_), .. }) => Value::Word("exception"),
         (Name::Kind, Interrupt { .. }) => Value::Word("int"),
         (Name::Vector, Interrupt { vector, .. }) => Value::Count((*vector).into()),
-        (Name::ErrorCode, Interrupt { cause: Cause::Exception(code), .. }) => Value::number(*code).or_absent(),
+        (Name::ErrorCode, Interrupt { cause: Cause::Exception(code), .. }) => {
+            Value::number(*code).or_absent()
+        }
         (Name::DataAddress, Interrupt { address: Some(address), .. }) => Value::Address(*address),
 
-        (Name::Arguments, Process { arguments: words @ [_, ..], .. }) => Value::Texts(words.iter().map(|word| word.as_str().into()).collect()),
+        (Name::Arguments, Process { arguments: words @ [_, ..], .. }) => {
+            Value::Texts(words.iter().map(|word| word.as_str().into()).collect())
+        }
         (Name::OtherPid, Process { other: [pid, _], .. }) => Value::number(*pid).or_absent(),
         (Name::OtherTid, Process { other: [_, tid], .. }) => Value::number(*tid).or_absent(),
         (Name::ExitStatus, Process { status, .. }) => Value::number(*status).or_absent(),
@@ -273,6 +353,8 @@ mod tests {
     #[test]
     fn the_manual_has_every_field() {
         let manual = include_str!("../../../docs/traces.md");
-        FIELDS.iter().for_each(|field| assert!(manual.contains(&format!("`{}`", field.text)), "{}", field.text));
+        FIELDS
+            .iter()
+            .for_each(|field| assert!(manual.contains(&format!("`{}`", field.text)), "{}", field.text));
     }
 }

@@ -25,10 +25,13 @@ pub(super) struct OpenCall {
 fn path_argument(call: Sysno) -> Option<usize> {
     use Sysno::*;
     match call {
-        open | creat | stat | lstat | access | execve | chdir | chroot | mkdir | rmdir | unlink | rename | link | symlink | readlink
-        | chmod | chown | lchown | truncate | mknod | statfs | getxattr | lgetxattr | setxattr | umount2 => Some(0),
-        openat | openat2 | newfstatat | statx | faccessat | faccessat2 | execveat | mkdirat | unlinkat | renameat | renameat2 | linkat
-        | readlinkat | fchmodat | fchownat | mknodat | utimensat | mount => Some(1),
+        open | creat | stat | lstat | access | execve | chdir | chroot | mkdir | rmdir | unlink | rename
+        | link | symlink | readlink | chmod | chown | lchown | truncate | mknod | statfs | getxattr
+        | lgetxattr | setxattr | umount2 => Some(0),
+        openat | openat2 | newfstatat | statx | faccessat | faccessat2 | execveat | mkdirat | unlinkat
+        | renameat | renameat2 | linkat | readlinkat | fchmodat | fchownat | mknodat | utimensat | mount => {
+            Some(1)
+        }
         _ => None,
     }
 }
@@ -58,16 +61,30 @@ impl<W: Writer> Producer<'_, W> {
         };
         self.report_calls(view, running, view.now(), view.scene.machine.time() - view.now())?;
         match *happening {
-            Happening::SystemCall(ip) if self.wants(EventKind::SystemCall) && view.is_shown() => self.system_call(view, ip),
+            Happening::SystemCall(ip) if self.wants(EventKind::SystemCall) && view.is_shown() => {
+                self.system_call(view, ip)
+            }
             Happening::Resumed if view.scene.machine.ring() == Ring::User => {
-                let Some(OpenCall { number, at }) = self.open_calls.remove(&view.running.thread) else { return Ok(()) };
+                let Some(OpenCall { number, at }) = self.open_calls.remove(&view.running.thread) else {
+                    return Ok(());
+                };
                 let result = view.scene.machine.gpr(Gpr::Rax).cast_signed();
                 self.emit_now(view, 0, at, What::SystemReturn { number, result })
             }
-            Happening::Interrupt { vector, cause, interrupted, was_shown } => self.interrupt(view, vector, cause, interrupted, was_shown),
-            Happening::Ptwrite { ip, value, address } if self.wants(EventKind::Ptwrite) && view.is_shown() => self.ptwrite(view, ip, value, address),
-            Happening::Task(event) if self.wants(EventKind::Process) && view.is_shown() => self.task(view, event),
-            Happening::Moved { ref previous, has_ended } if !previous.is_same_thread(&view.running) => self.switch(view, previous, has_ended),
+            Happening::Interrupt { vector, cause, interrupted, was_shown } => {
+                self.interrupt(view, vector, cause, interrupted, was_shown)
+            }
+            Happening::Ptwrite { ip, value, address }
+                if self.wants(EventKind::Ptwrite) && view.is_shown() =>
+            {
+                self.ptwrite(view, ip, value, address)
+            }
+            Happening::Task(event) if self.wants(EventKind::Process) && view.is_shown() => {
+                self.task(view, event)
+            }
+            Happening::Moved { ref previous, has_ended } if !previous.is_same_thread(&view.running) => {
+                self.switch(view, previous, has_ended)
+            }
             Happening::Moved { ref previous, .. } => {
                 // An exec gives a thread the id of its process.
                 let open = self.open_calls.remove(&previous.thread);
@@ -89,21 +106,31 @@ impl<W: Writer> Producer<'_, W> {
         if !view.code[at.0].is_selected && !view.code[handler].is_selected {
             return Ok(());
         }
-        let (number, arguments) = (view.scene.machine.gpr(Gpr::Rax), ARGUMENTS.map(|it| view.scene.machine.gpr(it)));
+        let (number, arguments) =
+            (view.scene.machine.gpr(Gpr::Rax), ARGUMENTS.map(|it| view.scene.machine.gpr(it)));
         let path = number.try_into().ok().and_then(Sysno::new).and_then(path_argument);
         let path = path.and_then(|index| read_string(view, arguments[index]));
         self.open_calls.insert(view.running.thread, OpenCall { number, at });
         self.emit_now(view, 1, at, What::SystemCall { number, arguments, path: path.as_deref() })
     }
 
-    fn interrupt(&mut self, view: &mut View, vector: u8, cause: Cause, interrupted: Interrupted, was_shown: bool) -> Result<(), Error> {
+    fn interrupt(
+        &mut self,
+        view: &mut View,
+        vector: u8,
+        cause: Cause,
+        interrupted: Interrupted,
+        was_shown: bool,
+    ) -> Result<(), Error> {
         if !(self.wants(EventKind::Interrupt) || self.wants(EventKind::Branch) || self.needs.branches) {
             return Ok(());
         }
         let (ip, before) = if let Cause::Instruction(ip) = cause { (ip, 1) } else { (interrupted.ip.0, 0) };
         let (from, to) = ((view.site_at(interrupted.ring, ip)?, ip), view.next_site()?);
         let is_from_selection = was_shown && view.code[from.0].is_selected;
-        if self.wants(EventKind::Interrupt) && (is_from_selection || view.is_shown() && view.code[to.0].is_selected) {
+        if self.wants(EventKind::Interrupt)
+            && (is_from_selection || view.is_shown() && view.code[to.0].is_selected)
+        {
             let is_page_fault = matches!(cause, Cause::Exception(_)) && vector == PAGE_FAULT;
             let address = is_page_fault.then(|| view.scene.machine.registers().control[1]);
             self.emit_now(view, before, from, What::Interrupt { vector, cause, address })?;
@@ -137,9 +164,20 @@ impl<W: Writer> Producer<'_, W> {
                 let access = Access { address, size, count: 1, ..Access::default() };
                 view.datum_seen(site, seen(&view.code[site], ip, &access, register), &access)
             }
-            None => view.known.data.operands(&view.known.code, site).read_registers().first().map(|(_, datum)| datum.clone()),
+            None => view
+                .known
+                .data
+                .operands(&view.known.code, site)
+                .read_registers()
+                .first()
+                .map(|(_, datum)| datum.clone()),
         };
-        self.emit_now(view, 1, (site, ip), What::Ptwrite { value: &value.to_le_bytes()[..size.into()], datum: datum.as_ref() })
+        self.emit_now(
+            view,
+            1,
+            (site, ip),
+            What::Ptwrite { value: &value.to_le_bytes()[..size.into()], datum: datum.as_ref() },
+        )
     }
 
     fn task(&mut self, view: &mut View, event: TaskEvent) -> Result<(), Error> {
@@ -150,8 +188,15 @@ impl<W: Writer> Producer<'_, W> {
                 let pid = observer.space_of(child).and_then(|space| space.pid);
                 plain(if pid == view.running.pid { "thread" } else { "fork" }, [pid, child.tid], None)
             }
-            TaskEvent::Exec => What::Process { action: "exec", other: [None; 2], arguments: &observer.space().1.arguments, status: None },
-            TaskEvent::Exit(status) => plain(if status.is_some() { "exit" } else { "thread-exit" }, [None; 2], status),
+            TaskEvent::Exec => What::Process {
+                action: "exec",
+                other: [None; 2],
+                arguments: &observer.space().1.arguments,
+                status: None,
+            },
+            TaskEvent::Exit(status) => {
+                plain(if status.is_some() { "exit" } else { "thread-exit" }, [None; 2], status)
+            }
         };
         self.emit_now(view, 0, at, what)
     }
@@ -164,7 +209,10 @@ impl<W: Writer> Producer<'_, W> {
         } else if !left.is_empty() {
             self.other_branches.insert(previous.thread, left);
         }
-        if !(self.wants(EventKind::Process) && view.is_open && (previous.is_selected || view.running.is_selected)) {
+        if !(self.wants(EventKind::Process)
+            && view.is_open
+            && (previous.is_selected || view.running.is_selected))
+        {
             return Ok(());
         }
         let (at, other) = (view.next_site()?, [previous.pid, previous.thread.tid]);

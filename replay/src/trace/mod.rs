@@ -39,7 +39,9 @@ impl Request {
     /// Finds the options that do not go together.
     pub fn check(&self) -> Result<(), Error> {
         let refuse = |text: String| Err(Error::Refused(text));
-        let has_samples = [EventKind::Instruction, EventKind::Branch, EventKind::Memory].into_iter().any(|kind| self.has(kind));
+        let has_samples = [EventKind::Instruction, EventKind::Branch, EventKind::Memory]
+            .into_iter()
+            .any(|kind| self.has(kind));
         if !self.filter.is_empty() && !self.has(EventKind::Memory) {
             refuse("--address and --variable choose among `mem` events: add -e mem".to_owned())
         } else if self.every.is_some() && !has_samples {
@@ -54,14 +56,12 @@ impl Request {
 pub struct Written {
     pub events: u64,
     pub bytes: u64,
-    /// On debug info that is missing, and on reading the file.
-    pub advice: Vec<String>,
 }
 
 /// A trace that a signal ends early is whole as far as it goes.
 pub fn write(stage: &Stage, request: &Request, destination: Destination) -> Result<Written, Error> {
     let mut out = Output::new(destination);
-    let (events, advice) = formats::write(stage, request, &mut out)?;
+    let events = formats::write(stage, request, &mut out)?;
     if events == 0 {
         let kinds: Vec<_> = request.events.iter().map(|kind| kind.name()).collect();
         let [from, to] = [stage.window.start, stage.window.end].map(|count| stage.moment(count));
@@ -72,16 +72,16 @@ pub fn write(stage: &Stage, request: &Request, destination: Destination) -> Resu
             kinds.join(" or ")
         )));
     }
-    Ok(Written { events, bytes: out.finish()?, advice })
+    Ok(Written { events, bytes: out.finish()? })
 }
 
-/// Returns the number of events, and advice.
-fn produce<W: Writer>(stage: &Stage, request: &Request, writer: W, out: &mut Output) -> Result<(u64, Vec<String>), Error> {
+/// Returns the number of events.
+fn produce<W: Writer>(stage: &Stage, request: &Request, writer: W, out: &mut Output) -> Result<u64, Error> {
     let mut producer = Producer::new(request, writer, out);
     let followed = follow(stage, &mut producer).map(drop);
     let events = producer.events;
     if events != 0 && matches!(followed, Err(Error::Interrupted(_))) {
         out.finish()?;
     }
-    followed.map(|()| (events, stage.advice()))
+    followed.map(|()| events)
 }

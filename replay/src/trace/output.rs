@@ -29,11 +29,15 @@ impl Destination {
     pub fn room(&self) -> Option<u64> {
         let disk = match self {
             Self::StandardOutput => {
-                let file = standard_output().ok().filter(|file| file.metadata().is_ok_and(|it| it.is_file()))?;
+                let file =
+                    standard_output().ok().filter(|file| file.metadata().is_ok_and(|it| it.is_file()))?;
                 rustix::fs::fstatvfs(file).ok()?
             }
             Self::File(path) if path.metadata().is_ok_and(|it| !it.is_file()) => return None,
-            Self::File(path) => std::path::absolute(path).ok()?.ancestors().find_map(|above| rustix::fs::statvfs(above).ok())?,
+            Self::File(path) => std::path::absolute(path)
+                .ok()?
+                .ancestors()
+                .find_map(|above| rustix::fs::statvfs(above).ok())?,
         };
         Some(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
@@ -75,7 +79,14 @@ pub(super) struct Output {
 
 impl Output {
     pub(super) fn new(destination: Destination) -> Self {
-        Self { buffer: Vec::new(), header: Vec::new(), destination, writing: None, sent: 0, last_sent: Instant::now() }
+        Self {
+            buffer: Vec::new(),
+            header: Vec::new(),
+            destination,
+            writing: None,
+            sent: 0,
+            last_sent: Instant::now(),
+        }
     }
 
     pub(super) fn can_seek(&self) -> bool {
@@ -114,7 +125,8 @@ impl Output {
         }
         let writing = match &mut self.writing {
             Some(writing) => writing,
-            none => none.insert(Writing::start(&self.destination).map_err(|error| self.destination.failure(error))?),
+            none => none
+                .insert(Writing::start(&self.destination).map_err(|error| self.destination.failure(error))?),
         };
         let next = writing.empty.try_recv().unwrap_or_else(|_| Vec::with_capacity(CHUNK + CHUNK / 8));
         self.sent += self.buffer.len() as u64;
@@ -142,7 +154,8 @@ impl Output {
 
 impl Writing {
     fn start(destination: &Destination) -> io::Result<Self> {
-        let (mut file, (full, to_write), (written, empty)) = (destination.open()?, sync_channel::<Vec<u8>>(CHUNKS_IN_FLIGHT), channel());
+        let (mut file, (full, to_write), (written, empty)) =
+            (destination.open()?, sync_channel::<Vec<u8>>(CHUNKS_IN_FLIGHT), channel());
         let thread = thread::Builder::new().spawn(move || {
             for mut chunk in to_write {
                 file.write_all(&chunk)?;

@@ -12,7 +12,7 @@ use super::formats::{Needs, Writer};
 use super::happenings::OpenCall;
 use super::{Output, Request};
 use crate::Error;
-use crate::follow::stacks::{Kind, Spot, Stacks, Stretch};
+use crate::follow::stacks::{Kind, Stacks, Stretch};
 use crate::follow::{Block, Flow, Happening, Reach, Running, Sieve, Sink, SiteId, View, first_bits};
 
 /// As many as recent CPUs record.
@@ -94,14 +94,38 @@ impl<'p, W: Writer> Producer<'p, W> {
     }
 
     #[inline(always)]
-    fn emit_at(&mut self, view: &View, ran: &Ran, site: SiteId, index: usize, what: What) -> Result<(), Error> {
+    fn emit_at(
+        &mut self,
+        view: &View,
+        ran: &Ran,
+        site: SiteId,
+        index: usize,
+        what: What,
+    ) -> Result<(), Error> {
         let count = ran.first + index as u64;
-        self.emit(view, &Event { count, time: count + ran.idle_time, at: (site, ran.ip(index)), running: &view.running, what })
+        self.emit(
+            view,
+            &Event {
+                count,
+                time: count + ran.idle_time,
+                at: (site, ran.ip(index)),
+                running: &view.running,
+                what,
+            },
+        )
     }
 
     /// Makes `call` events of what has happened to the thread's stack, just before that count.
-    pub(super) fn report_calls(&mut self, view: &View, running: &Running, count: u64, idle_time: u64) -> Result<(), Error> {
-        let Some(stacks) = self.stacks.as_mut().filter(|stacks| !stacks.changes.is_empty()) else { return Ok(()) };
+    pub(super) fn report_calls(
+        &mut self,
+        view: &View,
+        running: &Running,
+        count: u64,
+        idle_time: u64,
+    ) -> Result<(), Error> {
+        let Some(stacks) = self.stacks.as_mut().filter(|stacks| !stacks.changes.is_empty()) else {
+            return Ok(());
+        };
         let mut changes = std::mem::take(&mut stacks.changes);
         let is_shown = self.wants(EventKind::Call) && view.is_open && running.is_selected;
         for change in changes.drain(..).filter(|_| is_shown) {
@@ -118,22 +142,43 @@ impl<'p, W: Writer> Producer<'p, W> {
                 Kind::Root | Kind::Unknown => "start",
             };
             let (at, what) = match change.is_start {
-                true => (frame.caller.filter(|_| change.is_real), What::Call { kind, callee: frame.function, target: frame.start, depth }),
-                false => (change.last, What::Return { callee: frame.function, depth, instructions: change.weight - frame.weight }),
+                true => (
+                    frame.caller.filter(|_| change.is_real),
+                    What::Call { kind, callee: frame.function, target: frame.start, depth },
+                ),
+                false => (
+                    change.last,
+                    What::Return {
+                        callee: frame.function,
+                        depth,
+                        instructions: change.weight - frame.weight,
+                    },
+                ),
             };
             // It goes with the branch, if it has come of one.
-            let count = count - u64::from(at.is_some() && at == change.last && count > view.stage().window.start);
-            self.emit(view, &Event { count, time: count + idle_time, at: at.unwrap_or(frame.start), running, what })?;
+            let count =
+                count - u64::from(at.is_some() && at == change.last && count > view.stage().window.start);
+            self.emit(
+                view,
+                &Event { count, time: count + idle_time, at: at.unwrap_or(frame.start), running, what },
+            )?;
         }
         self.stacks.as_mut().expect("it had changes").changes = changes;
         Ok(())
     }
 
     #[inline(always)]
-    fn instructions(&mut self, view: &mut View, ran: &Ran, block: &Block<Note>, range: Range<usize>) -> Result<(), Error> {
+    fn instructions(
+        &mut self,
+        view: &mut View,
+        ran: &Ran,
+        block: &Block<Note>,
+        range: Range<usize>,
+    ) -> Result<(), Error> {
         let in_range = first_bits(range.end) & !first_bits(range.start);
         let shown = if view.is_shown() { block.selected & in_range } else { 0 };
-        let (completed, branches) = (first_bits(ran.len), block.note.branches & in_range & first_bits(ran.len));
+        let (completed, branches) =
+            (first_bits(ran.len), block.note.branches & in_range & first_bits(ran.len));
         let count = u64::from((shown & completed).count_ones());
         if let Some(stacks) = self.stacks.as_mut().filter(|_| !self.needs.tree) {
             stacks.weigh((in_range & completed).count_ones().into());
@@ -149,7 +194,8 @@ impl<'p, W: Writer> Producer<'p, W> {
             self.events += count;
             self.stacks.as_mut().expect("they have the tree").weigh(count);
         } else if has_instructions {
-            return indices(visited | shown).try_for_each(|index| self.instruction(view, ran, block, index, true));
+            return indices(visited | shown)
+                .try_for_each(|index| self.instruction(view, ran, block, index, true));
         } else {
             *skipped = skipped.saturating_sub(count);
         }
@@ -161,12 +207,25 @@ impl<'p, W: Writer> Producer<'p, W> {
     }
 
     #[inline(always)]
-    fn instruction(&mut self, view: &mut View, ran: &Ran, block: &Block<Note>, index: usize, is_event: bool) -> Result<(), Error> {
+    fn instruction(
+        &mut self,
+        view: &mut View,
+        ran: &Ran,
+        block: &Block<Note>,
+        index: usize,
+        is_event: bool,
+    ) -> Result<(), Error> {
         let (site, is_shown) = (block.sites[index], view.is_shown() && block.selected >> index & 1 != 0);
         if is_event && is_shown && index < ran.len && self.is_due(EventKind::Instruction) {
             let operands = if self.needs.operands { operands(view, ran, site, index) } else { Vec::new() };
             let mut branches = std::mem::take(&mut self.branches);
-            self.emit_at(view, ran, site, index, What::Instruction { operands: &operands, branches: branches.make_contiguous() })?;
+            self.emit_at(
+                view,
+                ran,
+                site,
+                index,
+                What::Instruction { operands: &operands, branches: branches.make_contiguous() },
+            )?;
             self.branches = branches;
         }
         if is_shown && self.wants(EventKind::Memory) {
@@ -179,7 +238,14 @@ impl<'p, W: Writer> Producer<'p, W> {
     }
 
     #[inline(always)]
-    fn branch(&mut self, view: &mut View, ran: &Ran, site: SiteId, index: usize, is_shown: bool) -> Result<(), Error> {
+    fn branch(
+        &mut self,
+        view: &mut View,
+        ran: &Ran,
+        site: SiteId,
+        index: usize,
+        is_shown: bool,
+    ) -> Result<(), Error> {
         let (flow, ip) = (view.code[site].flow, ran.ip(index));
         let is_taken = flow != Flow::Conditional || ran.is_taken(index);
         let is_event = is_shown && self.wants(EventKind::Branch) && self.is_due(EventKind::Branch);
@@ -221,7 +287,13 @@ impl<'p, W: Writer> Producer<'p, W> {
     }
 
     #[inline(always)]
-    fn accesses(&mut self, view: &mut View, ran: &Ran, sites: &[SiteId], range: Range<usize>) -> Result<(), Error> {
+    fn accesses(
+        &mut self,
+        view: &mut View,
+        ran: &Ran,
+        sites: &[SiteId],
+        range: Range<usize>,
+    ) -> Result<(), Error> {
         // The elements of a move are read and written in turn.
         let (mut result, mut source) = (Ok(()), None);
         ran.accesses(range, |access| {
@@ -240,19 +312,34 @@ impl<'p, W: Writer> Producer<'p, W> {
     }
 
     #[inline(never)]
-    fn elements(&mut self, view: &mut View, ran: &Ran, site: SiteId, accesses: [Option<Access>; 2]) -> Result<(), Error> {
+    fn elements(
+        &mut self,
+        view: &mut View,
+        ran: &Ran,
+        site: SiteId,
+        accesses: [Option<Access>; 2],
+    ) -> Result<(), Error> {
         let count = accesses[1].map_or(0, |access| access.count);
-        let elements = (0..count).flat_map(|index| accesses.iter().flatten().map(move |access| access.element(index)));
+        let elements =
+            (0..count).flat_map(|index| accesses.iter().flatten().map(move |access| access.element(index)));
         elements.into_iter().try_for_each(|element| self.element(view, ran, site, &element))
     }
 
     #[inline(always)]
     fn element(&mut self, view: &mut View, ran: &Ran, site: SiteId, access: &Access) -> Result<(), Error> {
-        if self.sieve.as_mut().is_some_and(|sieve| !sieve.passes(view, ran, site, access)) || !self.is_due(EventKind::Memory) {
+        if self.sieve.as_mut().is_some_and(|sieve| !sieve.passes(view, ran, site, access))
+            || !self.is_due(EventKind::Memory)
+        {
             return Ok(());
         }
         let datum = self.needs.variables.then(|| view.datum(ran, site, access)).flatten();
-        self.emit_at(view, ran, site, access.instruction.into(), What::Memory { access, datum: datum.as_ref() })
+        self.emit_at(
+            view,
+            ran,
+            site,
+            access.instruction.into(),
+            What::Memory { access, datum: datum.as_ref() },
+        )
     }
 }
 
@@ -271,7 +358,12 @@ fn operands(view: &mut View, ran: &Ran, site: SiteId, index: usize) -> Vec<Opera
     if view.code[site].instruction.op_kinds().any(|kind| kind == iced_x86::OpKind::Memory) {
         ran.accesses(index..index + 1, |access| {
             let datum = view.datum(ran, site, access).filter(|_| !access.is_automatic);
-            operands.extend(datum.map(|datum| Operand { register: None, is_write: access.is_write, value: datum.value(access.value), datum }));
+            operands.extend(datum.map(|datum| Operand {
+                register: None,
+                is_write: access.is_write,
+                value: datum.value(access.value),
+                datum,
+            }));
         });
     }
     operands.sort_by_key(|operand| operand.is_write);
@@ -293,7 +385,10 @@ impl<W: Writer> Sink for Producer<'_, W> {
     }
 
     fn reach(&self) -> Reach {
-        match [EventKind::Instruction, EventKind::Branch, EventKind::Memory].into_iter().any(|kind| self.wants(kind)) {
+        match [EventKind::Instruction, EventKind::Branch, EventKind::Memory]
+            .into_iter()
+            .any(|kind| self.wants(kind))
+        {
             _ if self.stacks.is_some() => Reach::Processes,
             _ if self.needs.branches => Reach::Rings,
             true => Reach::Selection,
@@ -302,8 +397,14 @@ impl<W: Writer> Sink for Producer<'_, W> {
     }
 
     fn annotate(&mut self, view: &mut View, _: &LoggedPath, sites: &[SiteId]) -> Note {
-        let branches = sites.iter().rev().fold(0, |bits, &site| bits << 1 | u128::from(view.code[site].flow != Flow::Next));
-        Note { branches, stretches: if self.stacks.is_some() { Stretch::all_of(&view.code, sites) } else { Vec::new() } }
+        let branches = sites
+            .iter()
+            .rev()
+            .fold(0, |bits, &site| bits << 1 | u128::from(view.code[site].flow != Flow::Next));
+        Note {
+            branches,
+            stretches: if self.stacks.is_some() { Stretch::all_of(&view.code, sites) } else { Vec::new() },
+        }
     }
 
     #[inline(always)]
@@ -333,6 +434,10 @@ impl<W: Writer> Sink for Producer<'_, W> {
 
     fn end(&mut self, view: &mut View) -> Result<(), Error> {
         let time = view.scene.machine.time();
-        if self.events == 0 { Ok(()) } else { self.writer.finish(&view.code, self.stacks.as_ref(), time, self.out) }
+        if self.events == 0 {
+            Ok(())
+        } else {
+            self.writer.finish(&view.code, self.stacks.as_ref(), time, self.out)
+        }
     }
 }

@@ -43,16 +43,7 @@ type Fields<'a> = (String, &'a str, u64, Option<u64>, u64, u8);
 
 /// By section and address.
 pub(super) fn disassemble(module: &Analysed) -> Vec<Row> {
-    let mut formatter = IntelFormatter::new();
-    let options = formatter.options_mut();
-    options.set_hex_prefix("0x");
-    options.set_hex_suffix("");
-    options.set_uppercase_hex(false);
-    options.set_branch_leading_zeros(false);
-    options.set_show_branch_size(false);
-    options.set_space_after_operand_separator(true);
-    options.set_first_operand_char_index(7);
-
+    let mut formatter = crate::text::disassembler();
     let (code, symbols) = (&module.code, &module.symbols);
     let mut rows = Vec::new();
     let mut end_so_far = None;

@@ -117,6 +117,13 @@ impl Selection {
         self.runs.iter().flat_map(|selected| -> Vec<_> { of_run(&selected.run) }).collect()
     }
 
+    /// The database and the criteria, if they name one run and that is recorded.
+    pub fn of_recording(&self) -> Option<(Database, Criteria)> {
+        let [SelectedRun { run, .. }] = &self.runs[..] else { return None };
+        let criteria = Criteria { runs: vec![run.number.to_string()], ..self.criteria.clone() };
+        run.info.recording.map(|_| (self.database.clone(), criteria))
+    }
+
     /// The name of the selected runs, if they have one in common.
     pub fn name(&self) -> Option<&str> {
         let name = self.runs.first()?.run.info.name.as_deref();
@@ -124,7 +131,7 @@ impl Selection {
     }
 
     /// Whether only part of a module may be selected.
-    pub(crate) fn picks_code(&self) -> bool {
+    pub fn picks_code(&self) -> bool {
         !self.criteria.functions.is_empty() || !self.criteria.sources.is_empty()
     }
 

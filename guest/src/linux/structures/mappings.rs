@@ -86,6 +86,22 @@ impl Reader<'_> {
         self.backing(task, address) == Some(Backing::Memory) && area.is_some_and(has_no_file)
     }
 
+    /// What `/proc/PID/maps` would call the mapping, or `[anon]` where that has no name.
+    pub(in crate::linux) fn mapping_name(self, task: u64, address: VirtualAddress) -> Option<String> {
+        let (fields, mm) = (&self.layout.memory, self.u64(task, self.layout.task.mm)?);
+        let area = self.area_near(mm, address.0)?;
+        let (start, end) = (self.u64(area, fields.vm_start)?, self.u64(area, fields.vm_end)?);
+        let name = match (self.backing(task, address)?, self.u64(area, fields.vm_file)?) {
+            (Backing::Unmapped, _) => return None,
+            (Backing::Vdso { .. }, _) => "[vdso]",
+            (_, file @ 1..) => return Some(self.path(file)?.to_string_lossy().into_owned()),
+            _ if start < self.u64(mm, fields.brk)? && end > self.u64(mm, fields.start_brk)? => "[heap]",
+            _ if (start..=end).contains(&self.u64(mm, fields.start_stack)?) => "[stack]",
+            _ => "[anon]",
+        };
+        Some(name.to_owned())
+    }
+
     /// In ascending order, and as far as the kernel's structures make sense.
     pub(in crate::linux) fn executable_areas(self, task: u64) -> Vec<Range<u64>> {
         let (fields, mut areas) = (&self.layout.memory, Vec::new());

@@ -60,6 +60,12 @@ pub(crate) struct Frame {
     resume: u64,
 }
 
+impl Frame {
+    pub(crate) fn has_code(&self) -> bool {
+        !matches!(self.kind, Kind::Signal | Kind::Unknown)
+    }
+}
+
 pub(crate) struct Change {
     pub(crate) frame: Frame,
     pub(crate) is_start: bool,
@@ -75,7 +81,12 @@ pub(crate) struct Change {
 /// A branch whose target has yet to run.
 #[derive(Clone, Copy)]
 enum Pending {
-    Start { kind: Kind, caller: Option<Spot>, stack: u64, resume: u64 },
+    Start {
+        kind: Kind,
+        caller: Option<Spot>,
+        stack: u64,
+        resume: u64,
+    },
     /// With where it has taken its address from.
     Return(u64),
     /// With the stack pointer.
@@ -145,7 +156,8 @@ impl Stacks {
     #[inline]
     pub(crate) fn enter(&mut self, view: &View, ran: &Ran, sites: &[SiteId], stretch: &Stretch) {
         let Range { start, end } = stretch.instructions;
-        let is_settled = self.running.pending.is_none() && self.top().is_some_and(|top| top.function == stretch.function);
+        let is_settled =
+            self.running.pending.is_none() && self.top().is_some_and(|top| top.function == stretch.function);
         if !is_settled && (!stretch.is_in_stub || self.top().is_none()) {
             self.arrive(view, (sites[start], ran.ip(start)), ran.path.ring);
         }
@@ -161,10 +173,15 @@ impl Stacks {
         let Some(stack) = ran.stack() else { return };
         let (site, ip) = (sites[ran.len - 1], ran.ip(ran.len - 1));
         let pending = match code[site].flow {
-            Flow::Call | Flow::IndirectCall => {
-                Pending::Start { kind: Kind::Call, caller: Some((site, ip)), stack, resume: ip.wrapping_add(code[site].length()) }
-            }
-            Flow::Return => Pending::Return(stack.wrapping_add_signed(-i64::from(code[site].instruction.stack_pointer_increment()))),
+            Flow::Call | Flow::IndirectCall => Pending::Start {
+                kind: Kind::Call,
+                caller: Some((site, ip)),
+                stack,
+                resume: ip.wrapping_add(code[site].length()),
+            },
+            Flow::Return => Pending::Return(
+                stack.wrapping_add_signed(-i64::from(code[site].instruction.stack_pointer_increment())),
+            ),
             Flow::IndirectJump => Pending::Jump(stack),
             _ => return,
         };
@@ -184,7 +201,10 @@ impl Stacks {
         let function = view.code.source(here.0).function;
         match self.running.pending.take() {
             Some(Pending::Start { kind, caller, stack, resume }) => {
-                return self.push(Frame { kind, function, caller, start: here, weight: 0, node: 0, stack, resume }, true);
+                return self.push(
+                    Frame { kind, function, caller, start: here, weight: 0, node: 0, stack, resume },
+                    true,
+                );
             }
             Some(Pending::Return(slot)) => self.return_from(view, slot, here, ring),
             Some(Pending::Jump(stack)) => self.jump(view, stack, here, ring),
@@ -195,25 +215,38 @@ impl Stacks {
 
     /// The frames since the ring was entered, from the top.
     fn own_frames(&self) -> impl Iterator<Item = (usize, &Frame)> {
-        self.running.frames.iter().enumerate().rev().take_while(|(_, frame)| !matches!(frame.kind, Kind::Entry(_)))
+        self.running
+            .frames
+            .iter()
+            .enumerate()
+            .rev()
+            .take_while(|(_, frame)| !matches!(frame.kind, Kind::Entry(_)))
     }
 
     fn last_call(&self) -> Option<(usize, &Frame)> {
-        self.own_frames().find(|(_, frame)| frame.kind != Kind::Tail).filter(|(_, frame)| frame.kind == Kind::Call)
+        self.own_frames()
+            .find(|(_, frame)| frame.kind != Kind::Tail)
+            .filter(|(_, frame)| frame.kind == Kind::Call)
     }
 
     fn return_from(&mut self, view: &View, slot: u64, here: Spot, ring: Ring) {
         // Some runtimes move their stacks.
         let last = self.last_call().filter(|(_, frame)| frame.stack == slot || frame.resume == here.1);
-        let by_slot = || self.own_frames().find(|(_, frame)| (frame.kind, frame.stack, frame.resume) == (Kind::Call, slot, here.1));
-        match last.or_else(by_slot) {
-            Some((index, _)) => self.truncate(index, true),
+        let by_slot = || {
+            self.own_frames()
+                .find(|(_, frame)| (frame.kind, frame.stack, frame.resume) == (Kind::Call, slot, here.1))
+        };
+        match last.or_else(by_slot).map(|(index, _)| index) {
+            Some(index) => self.truncate(index, true),
             None if self.unwind(view, slot.wrapping_add(8), here) => {}
             None => match self.last_call() {
-                Some((_, call)) if ring == Ring::User && call.stack.wrapping_sub(slot) > SAME_STACK => self.switch_stacks(view, Vec::new()),
+                Some((_, call)) if ring == Ring::User && call.stack.wrapping_sub(slot) > SAME_STACK => {
+                    self.switch_stacks(view, Vec::new())
+                }
                 Some(_) => {}
                 None => {
-                    let tails = self.running.frames.iter().rev().take_while(|frame| frame.kind == Kind::Tail).count();
+                    let tails =
+                        self.running.frames.iter().rev().take_while(|frame| frame.kind == Kind::Tail).count();
                     self.truncate(self.running.frames.len() - tails, true);
                 }
             },
@@ -242,15 +275,19 @@ impl Stacks {
             return true;
         }
         let (function, frames) = (view.code.source(here.0).function, &self.running.frames);
-        let is_left = |above: &Frame| above.kind == Kind::Signal || above.kind == Kind::Call && above.stack < stack;
+        let is_left =
+            |above: &Frame| above.kind == Kind::Signal || above.kind == Kind::Call && above.stack < stack;
         let holds_it = |below: &Frame| below.function == function && below.stack >= stack;
-        let found = self.own_frames().find(|&(index, above)| index > 0 && is_left(above) && holds_it(&frames[index - 1]));
+        let found = self
+            .own_frames()
+            .find(|&(index, above)| index > 0 && is_left(above) && holds_it(&frames[index - 1]));
         found.map(|(index, _)| index).inspect(|&index| self.truncate(index, true)).is_some()
     }
 
     fn switch_stacks(&mut self, view: &View, next: Vec<Frame>) {
         if let Some((index, call)) = self.last_call() {
-            self.set_aside.insert((view.running.table.space, call.stack), self.running.frames[..=index].to_vec());
+            self.set_aside
+                .insert((view.running.table.space, call.stack), self.running.frames[..=index].to_vec());
         }
         self.truncate(0, false);
         next.into_iter().for_each(|frame| self.push(frame, false));
@@ -262,7 +299,16 @@ impl Stacks {
             self.truncate(self.running.frames.len() - 1, true);
         }
         let (frames, caller) = (&self.running.frames, self.running.last);
-        let root = Frame { kind: Kind::Root, function, caller: None, start: here, weight: 0, node: 0, stack: u64::MAX, resume: 0 };
+        let root = Frame {
+            kind: Kind::Root,
+            function,
+            caller: None,
+            start: here,
+            weight: 0,
+            node: 0,
+            stack: u64::MAX,
+            resume: 0,
+        };
         let Some(&top) = frames.last() else { return self.push(root, true) };
         if top.function == function {
             return;
@@ -280,7 +326,7 @@ impl Stacks {
                     self.push(again, true);
                 }
             }
-            None if matches!(top.kind, Kind::Signal | Kind::Unknown) => self.push(Frame { stack: u64::MAX, ..tail }, is_entry),
+            None if !top.has_code() => self.push(Frame { stack: u64::MAX, ..tail }, is_entry),
             None if is_entry && outer.has_name && !outer.title.starts_with(RESOLVER) => self.push(tail, true),
             None => {
                 self.truncate(frames.len() - 1, true);
@@ -296,7 +342,14 @@ impl Stacks {
             frame.node = tree.child(frames.last().map(|below| below.node).or(*root), frame.function);
         }
         frame.weight = *weight;
-        self.changes.push(Change { frame, is_start: true, is_real, depth: frames.len(), last: *last, weight: *weight });
+        self.changes.push(Change {
+            frame,
+            is_start: true,
+            is_real,
+            depth: frames.len(),
+            last: *last,
+            weight: *weight,
+        });
         frames.push(frame);
     }
 
@@ -306,7 +359,14 @@ impl Stacks {
         while frames.len() > depth
             && let Some(frame) = frames.pop()
         {
-            self.changes.push(Change { frame, is_start: false, is_real, depth: frames.len(), last: *last, weight: *weight });
+            self.changes.push(Change {
+                frame,
+                is_start: false,
+                is_real,
+                depth: frames.len(),
+                last: *last,
+                weight: *weight,
+            });
         }
     }
 }

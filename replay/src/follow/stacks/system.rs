@@ -26,11 +26,19 @@ impl Stacks {
         let stack = view.scene.machine.gpr(Gpr::Rsp);
         match *happening {
             Happening::Moved { ref previous, has_ended } => return Ok(self.switch(view, previous, has_ended)),
-            Happening::Task(TaskEvent::Exit(Some(_))) => self.set_aside.retain(|key, _| key.0 != view.running.table.space),
+            Happening::Task(TaskEvent::Exit(Some(_))) => {
+                self.set_aside.retain(|key, _| key.0 != view.running.table.space)
+            }
             _ if !view.running.is_followed => {}
             Happening::SystemCall(ip) => {
-                self.running.system.ends_signal = view.scene.machine.gpr(Gpr::Rax) == Sysno::rt_sigreturn as u64;
-                self.enter_kernel(Ring::User, stack, view.scene.machine.gpr(Gpr::Rcx), self.running.last.filter(|last| last.1 == ip));
+                self.running.system.ends_signal =
+                    view.scene.machine.gpr(Gpr::Rax) == Sysno::rt_sigreturn as u64;
+                self.enter_kernel(
+                    Ring::User,
+                    stack,
+                    view.scene.machine.gpr(Gpr::Rcx),
+                    self.running.last.filter(|last| last.1 == ip),
+                );
             }
             Happening::Interrupt { interrupted, cause, .. } => {
                 let here = (view.site_at(interrupted.ring, interrupted.ip.0)?, interrupted.ip.0);
@@ -42,11 +50,13 @@ impl Stacks {
             }
             Happening::Resumed if view.scene.machine.ring() == Ring::User => self.resume_user(view, stack)?,
             Happening::Resumed => {
-                let is_entry = |frame: &Frame| (frame.kind, frame.stack) == (Kind::Entry(Ring::Kernel), stack);
+                let is_entry =
+                    |frame: &Frame| (frame.kind, frame.stack) == (Kind::Entry(Ring::Kernel), stack);
                 self.truncate(self.running.frames.iter().rposition(is_entry).unwrap_or(usize::MAX), true);
             }
             Happening::Task(TaskEvent::Fork(child)) => {
-                let inherited = self.running.frames[..self.user_entry().map_or(0, |index| index + 1)].to_vec();
+                let inherited =
+                    self.running.frames[..self.user_entry().map_or(0, |index| index + 1)].to_vec();
                 let system = State { is_new: true, inherited, ends_signal: false };
                 self.waiting.insert(child, Thread { system, ..Thread::default() });
             }
@@ -90,8 +100,18 @@ impl Stacks {
         if left.stack != stack && state.is_new {
             self.truncate(0, false);
         } else if left.stack != stack {
-            self.push(Frame { kind: Kind::Signal, function: view.code.word("[signal]"), caller: None, start: here, ..left }, false);
-            self.running.pending = Some(Pending::Start { kind: Kind::Call, caller: left.caller, stack, resume: 0 });
+            self.push(
+                Frame {
+                    kind: Kind::Signal,
+                    function: view.code.word("[signal]"),
+                    caller: None,
+                    start: here,
+                    ..left
+                },
+                false,
+            );
+            self.running.pending =
+                Some(Pending::Start { kind: Kind::Call, caller: left.caller, stack, resume: 0 });
         }
         Ok(())
     }
@@ -100,7 +120,16 @@ impl Stacks {
     pub(super) fn begin_unknown(&mut self, view: &View, here: Spot) {
         let name = view.code.word(&view.running.command);
         self.running.root = Some(self.tree.as_mut().map_or(0, |tree| tree.child(None, name)));
-        let unknown = Frame { kind: Kind::Unknown, function: view.code.word("[unknown]"), caller: None, start: here, weight: 0, node: 0, stack: u64::MAX, resume: 0 };
+        let unknown = Frame {
+            kind: Kind::Unknown,
+            function: view.code.word("[unknown]"),
+            caller: None,
+            start: here,
+            weight: 0,
+            node: 0,
+            stack: u64::MAX,
+            resume: 0,
+        };
         let State { is_new, inherited, .. } = &mut self.running.system;
         let frames = if *is_new { std::mem::take(inherited) } else { vec![unknown] };
         frames.into_iter().for_each(|frame| self.push(frame, false));
@@ -113,11 +142,20 @@ impl Stacks {
         }
         if is_same_thread {
             // An exec. The kernel's frames go on under the new program's name.
-            let kernel = self.user_entry().filter(|_| previous.is_followed).map(|index| &self.running.frames[index..]);
-            let inherited = kernel.unwrap_or_default().iter().map(|&frame| Frame { caller: frame.caller.filter(|_| frame.kind != Kind::Entry(Ring::User)), ..frame }).collect();
+            let kernel =
+                self.user_entry().filter(|_| previous.is_followed).map(|index| &self.running.frames[index..]);
+            let inherited = kernel
+                .unwrap_or_default()
+                .iter()
+                .map(|&frame| Frame {
+                    caller: frame.caller.filter(|_| frame.kind != Kind::Entry(Ring::User)),
+                    ..frame
+                })
+                .collect();
             self.truncate(0, false);
             self.set_aside.retain(|key, _| key.0 != previous.table.space);
-            (self.running.root, self.running.system) = (None, State { is_new: true, inherited, ends_signal: false });
+            (self.running.root, self.running.system) =
+                (None, State { is_new: true, inherited, ends_signal: false });
             return true;
         }
         if has_ended {

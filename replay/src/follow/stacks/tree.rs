@@ -43,7 +43,10 @@ impl Tree {
 
     /// Visits the nodes whose total is not 0, depth first and with children in the order of `key`. Each comes
     /// with its depth and its total.
-    pub(crate) fn walk<Key: Ord>(&self, key: impl Fn(FunctionId) -> Key) -> impl Iterator<Item = (usize, &Node, u64)> {
+    pub(crate) fn walk<Key: Ord>(
+        &self,
+        key: impl Fn(FunctionId) -> Key,
+    ) -> impl Iterator<Item = (usize, &Node, u64)> {
         let totals = self.totals();
         let mut order: Vec<_> = (0..self.nodes.len()).filter(|&id| totals[id] != 0).collect();
         order.sort_by_cached_key(|&id| (self.nodes[id].parent, key(self.nodes[id].function)));

@@ -16,7 +16,8 @@ pub struct Geometry {
 
 fn numbers<const N: usize>(text: &str) -> Option<[u64; N]> {
     let number = |word: &str| {
-        let (digits, unit) = word.trim().split_at(word.trim().find(char::is_alphabetic).unwrap_or(word.trim().len()));
+        let (digits, unit) =
+            word.trim().split_at(word.trim().find(char::is_alphabetic).unwrap_or(word.trim().len()));
         let shift = ["", "k", "m", "g"].iter().position(|&it| it == unit.to_ascii_lowercase())?;
         u64::from_str(digits).ok()?.checked_mul(1 << (10 * shift)).filter(|&number| number != 0)
     };
@@ -27,8 +28,13 @@ impl Geometry {
     /// From `SIZE,WAYS,LINE`, as cachegrind takes it.
     pub fn of_cache(text: &str) -> Result<Self, String> {
         let [size, ways, line_bytes] = numbers(text).ok_or("give SIZE,WAYS,LINE, such as 32K,8,64")?;
-        if !line_bytes.is_power_of_two() || !(16..=tracer::PAGE_SIZE).contains(&line_bytes) || size % line_bytes != 0 {
-            return Err("a line is a power of two from 16 to 4096 bytes, and the size is a multiple of it".to_owned());
+        if !line_bytes.is_power_of_two()
+            || !(16..=tracer::PAGE_SIZE).contains(&line_bytes)
+            || size % line_bytes != 0
+        {
+            return Err(
+                "a line is a power of two from 16 to 4096 bytes, and the size is a multiple of it".to_owned()
+            );
         }
         Self { lines: size / line_bytes, ways, line_bytes }.checked()
     }
@@ -43,7 +49,10 @@ impl Geometry {
         if self.ways > MAX_WAYS || self.lines > MAX_LINES {
             Err(format!("the model has at most {MAX_WAYS} ways and {MAX_LINES} lines"))
         } else if !self.lines.is_multiple_of(self.ways) || !(self.lines / self.ways).is_power_of_two() {
-            Err(format!("{} lines in {} ways must make a number of sets that is a power of two", self.lines, self.ways))
+            Err(format!(
+                "{} lines in {} ways must make a number of sets that is a power of two",
+                self.lines, self.ways
+            ))
         } else {
             Ok(self)
         }
@@ -61,7 +70,12 @@ pub(super) struct Cache {
 #[expect(clippy::cast_possible_truncation, reason = "a geometry is bounded")]
 impl Cache {
     pub(super) fn new(Geometry { lines, ways, line_bytes }: Geometry) -> Self {
-        Self { lines: vec![EMPTY; lines as usize], ways: ways as usize, set_mask: lines / ways - 1, line_bits: line_bytes.ilog2() }
+        Self {
+            lines: vec![EMPTY; lines as usize],
+            ways: ways as usize,
+            set_mask: lines / ways - 1,
+            line_bits: line_bytes.ilog2(),
+        }
     }
 
     #[inline(always)]
@@ -106,9 +120,14 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(3);
         for text in ["1K,1,64", "1K,4,32", "768,12,64"] {
             let geometry = Geometry::of_cache(text).unwrap();
-            let (mut cache, mut used, sets) = (Cache::new(geometry), Vec::new(), geometry.lines / geometry.ways);
+            let (mut cache, mut used, sets) =
+                (Cache::new(geometry), Vec::new(), geometry.lines / geometry.ways);
             for line in (0..3000).map(|_| random.u64(..2 * geometry.lines)) {
-                let since = used.iter().rev().take_while(|&&other| other != line).filter(|&other| other % sets == line % sets);
+                let since = used
+                    .iter()
+                    .rev()
+                    .take_while(|&&other| other != line)
+                    .filter(|&other| other % sets == line % sets);
                 let distance = since.collect::<std::collections::BTreeSet<_>>().len() as u64;
                 assert_eq!(cache.misses(line), !used.contains(&line) || distance >= geometry.ways, "{text}");
                 used.push(line);
@@ -118,7 +137,18 @@ mod tests {
 
     #[test]
     fn impossible_geometries_are_refused() {
-        for text in ["", "32K", "32K,8", "32K,0,64", "48K,8,64", "32K,8,48", "32K,8,8", "100,1,64", "999G,1,64", "32Q,8,64"] {
+        for text in [
+            "",
+            "32K",
+            "32K,8",
+            "32K,0,64",
+            "48K,8,64",
+            "32K,8,48",
+            "32K,8,8",
+            "100,1,64",
+            "999G,1,64",
+            "32Q,8,64",
+        ] {
             assert!(Geometry::of_cache(text).is_err(), "{text}");
         }
         assert_eq!(Geometry::of_cache("48k, 12, 64").unwrap().lines, 768);

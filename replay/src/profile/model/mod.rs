@@ -35,7 +35,11 @@ impl fmt::Display for Model {
         for (name, it) in [("i1", self.i1), ("d1", self.d1), ("ll", self.ll)] {
             write!(f, "--{name} {},{},{} ", it.lines * it.line_bytes, it.ways, it.line_bytes)?;
         }
-        write!(f, "--itlb {},{} --dtlb {},{}", self.itlb.lines, self.itlb.ways, self.dtlb.lines, self.dtlb.ways)
+        write!(
+            f,
+            "--itlb {},{} --dtlb {},{}",
+            self.itlb.lines, self.itlb.ways, self.dtlb.lines, self.dtlb.ways
+        )
     }
 }
 
@@ -78,26 +82,42 @@ impl Simulator {
     pub(super) fn plan(&self, code: &Code, path: &LoggedPath, sites: &[SiteId]) -> Plan {
         let (mut fetches, mut conditionals, mut end) = (Vec::<(u8, u16)>::new(), Vec::new(), 0);
         for ((index, instruction), &site) in (0..).zip(&path.instructions).zip(sites) {
-            end = instruction.offset + u16::try_from(instruction.bytes.as_slice().len()).expect("it is short");
+            end =
+                instruction.offset + u16::try_from(instruction.bytes.as_slice().len()).expect("it is short");
             for offset in [instruction.offset, end.saturating_sub(1)] {
-                let is_new = fetches.last().is_none_or(|last| last.1 >> self.i1.line_bits != offset >> self.i1.line_bits);
+                let is_new = fetches
+                    .last()
+                    .is_none_or(|last| last.1 >> self.i1.line_bits != offset >> self.i1.line_bits);
                 fetches.extend(is_new.then_some((index, offset)));
             }
-            conditionals.extend((code[site].flow == Flow::Conditional).then_some((index, instruction.offset)));
+            conditionals
+                .extend((code[site].flow == Flow::Conditional).then_some((index, instruction.offset)));
         }
-        Plan { fetches, conditionals, flow: sites.last().map_or(Flow::Next, |&site| code[site].flow), end: end.into() }
+        Plan {
+            fetches,
+            conditionals,
+            flow: sites.last().map_or(Flow::Next, |&site| code[site].flow),
+            end: end.into(),
+        }
     }
 
     /// Fetches the instructions and predicts their branches. `charge` hears of each miss, with its instruction.
     #[inline(always)]
-    pub(super) fn run(&mut self, machine: &Machine, ran: &Ran, plan: &Plan, mut charge: impl FnMut(usize, Cost)) {
+    pub(super) fn run(
+        &mut self,
+        machine: &Machine,
+        ran: &Ran,
+        plan: &Plan,
+        mut charge: impl FnMut(usize, Cost),
+    ) {
         let (page, mut missed) = (self.tagged(ran.page), None);
         if tlb_misses(&mut self.itlb, machine, ran.page, page) {
             charge(0, Cost::ItlbMisses);
         }
         for &(index, offset) in plan.fetches.iter().take_while(|it| usize::from(it.0) < ran.len) {
             if self.i1.misses(page.wrapping_add(offset.into()) >> self.i1.line_bits) {
-                let misses_last = self.ll.misses((ran.path.physical_page.0 + u64::from(offset)) >> self.ll.line_bits);
+                let misses_last =
+                    self.ll.misses((ran.path.physical_page.0 + u64::from(offset)) >> self.ll.line_bits);
                 // An instruction in two lines misses once.
                 if missed.replace(index) != Some(index) {
                     charge(index.into(), Cost::I1Misses);
@@ -147,7 +167,9 @@ impl Simulator {
         let (mut first_level, mut last_level) = (0, 0);
         for (_, distance) in lines.zip(0u64..).filter(|&(line, _)| self.d1.misses(line)).collect::<Vec<_>>() {
             first_level += 1;
-            last_level += u64::from(self.ll.misses((access.physical + (distance << self.d1.line_bits)) >> self.ll.line_bits));
+            last_level += u64::from(
+                self.ll.misses((access.physical + (distance << self.d1.line_bits)) >> self.ll.line_bits),
+            );
         }
         costs[Cost::D1Misses] += u64::min(first_level, access.count.into());
         costs[Cost::LlMisses] += u64::min(last_level, access.count.into());
@@ -162,6 +184,7 @@ fn tlb_misses(tlb: &mut Cache, machine: &Machine, address: u64, tagged: u64) -> 
 
 #[inline(never)]
 fn tlb_misses_slowly(tlb: &mut Cache, machine: &Machine, address: u64, [small, huge]: [u64; 2]) -> bool {
-    let is_huge = || tlb.has(huge) || machine.page_size(VirtualAddress(address)).is_some_and(|size| size > PAGE_SIZE);
+    let is_huge =
+        || tlb.has(huge) || machine.page_size(VirtualAddress(address)).is_some_and(|size| size > PAGE_SIZE);
     tlb.misses(if !tlb.has(small) && is_huge() { huge } else { small })
 }

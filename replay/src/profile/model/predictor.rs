@@ -19,14 +19,22 @@ pub(super) struct Predictor {
 #[expect(clippy::cast_possible_truncation, reason = "hashes are cut to an index")]
 impl Predictor {
     pub(super) fn new() -> Self {
-        Self { counters: Box::new([1; _]), history: 0, targets: Box::new([0; _]), path: 0, returns: [0; _], depth: 0 }
+        Self {
+            counters: Box::new([1; _]),
+            history: 0,
+            targets: Box::new([0; _]),
+            path: 0,
+            returns: [0; _],
+            depth: 0,
+        }
     }
 
     /// Like the others, it returns whether the prediction was wrong.
     #[inline(always)]
     pub(super) fn conditional(&mut self, ip: u64, is_taken: bool) -> bool {
         const NEXT: [[u8; 4]; 2] = [[0, 0, 1, 2], [1, 2, 3, 3]];
-        let counter = &mut self.counters[(ip ^ self.history << (COUNTERS.ilog2() - HISTORY_BITS)) as usize % COUNTERS];
+        let counter =
+            &mut self.counters[(ip ^ self.history << (COUNTERS.ilog2() - HISTORY_BITS)) as usize % COUNTERS];
         self.history = self.history << 1 | u64::from(is_taken);
         (std::mem::replace(counter, NEXT[usize::from(is_taken)][usize::from(*counter & 3)]) >= 2) != is_taken
     }

@@ -24,7 +24,13 @@ impl Writer for Folded {
         }
     }
 
-    fn finish(&mut self, code: &Code, stacks: Option<&Stacks>, _: u64, out: &mut Output) -> Result<(), Error> {
+    fn finish(
+        &mut self,
+        code: &Code,
+        stacks: Option<&Stacks>,
+        _: u64,
+        out: &mut Output,
+    ) -> Result<(), Error> {
         let (mut line, mut ends) = (String::new(), Vec::new());
         let tree = stacks.and_then(|stacks| stacks.tree.as_ref()).expect("it has asked for one");
         for (depth, node, _) in tree.walk(|function| code.function(function).title) {

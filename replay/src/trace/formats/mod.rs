@@ -34,7 +34,8 @@ impl fmt::Display for Format {
 }
 
 impl Format {
-    pub const ALL: [Self; 7] = [Self::Text, Self::JsonLines, Self::Csv, Self::Perf, Self::Perfetto, Self::Folded, Self::AutoFdo];
+    pub const ALL: [Self; 7] =
+        [Self::Text, Self::JsonLines, Self::Csv, Self::Perf, Self::Perfetto, Self::Folded, Self::AutoFdo];
 
     pub fn name(self) -> &'static str {
         ["text", "jsonl", "csv", "perf", "perfetto", "folded", "autofdo"][self as usize]
@@ -64,7 +65,9 @@ impl Format {
             return Err(format!("--format {self} has no `{kind}` events; it takes {}", names.join(", ")));
         }
         match &request.fields {
-            Some(_) if !matches!(self, Self::Text | Self::JsonLines | Self::Csv) => Err(format!("--format {self} has its own fields: leave out -F")),
+            Some(_) if !matches!(self, Self::Text | Self::JsonLines | Self::Csv) => {
+                Err(format!("--format {self} has its own fields: leave out -F"))
+            }
             Some(fields) => match fields.iter().find(|field| !field.is_of_any(&request.events)) {
                 Some(field) => Err(format!("none of the events of -e has the field `{}`", field.text)),
                 None => Ok(()),
@@ -120,14 +123,16 @@ pub(super) trait Writer {
     }
 }
 
-/// Returns the number of events, and advice.
-pub(super) fn write(stage: &Stage, request: &Request, out: &mut Output) -> Result<(u64, Vec<String>), Error> {
+/// Returns the number of events.
+pub(super) fn write(stage: &Stage, request: &Request, out: &mut Output) -> Result<u64, Error> {
     match request.format {
         Format::Text if request.fields.is_none() => produce(stage, request, text::Text::new(), out),
-        Format::Text | Format::JsonLines | Format::Csv => produce(stage, request, rows::Rows::new(request.format, request.fields()), out),
+        Format::Text | Format::JsonLines | Format::Csv => {
+            produce(stage, request, rows::Rows::new(request.format, request.fields()), out)
+        }
         Format::Perf => produce(stage, request, perf::Perf::new(request, out.can_seek()), out),
         Format::Perfetto => produce(stage, request, perfetto::Perfetto::default(), out),
         Format::Folded => produce(stage, request, folded::Folded, out),
-        Format::AutoFdo => autofdo::write(stage, out).map(|events| (events, Vec::new())),
+        Format::AutoFdo => autofdo::write(stage, out),
     }
 }

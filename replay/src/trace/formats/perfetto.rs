@@ -144,7 +144,8 @@ fn uuid(running: &Running, track: Track) -> u64 {
 
 impl Perfetto {
     fn put(&mut self, packet: TracePacket, out: &mut Output) {
-        let sequence_flags = NEEDS_STATE | if std::mem::replace(&mut self.has_begun, true) { 0 } else { STATE_CLEARED };
+        let sequence_flags =
+            NEEDS_STATE | if std::mem::replace(&mut self.has_begun, true) { 0 } else { STATE_CLEARED };
         let packet = Some(TracePacket { trusted_packet_sequence_id: 1, sequence_flags, ..packet });
         Trace { packet }.encode(&mut out.buffer).expect("a vector grows");
     }
@@ -156,9 +157,19 @@ impl Perfetto {
         }
         let track = |track| TrackDescriptor { uuid: uuid(running, track), ..TrackDescriptor::default() };
         for descriptor in [
-            TrackDescriptor { process: Some(ProcessDescriptor { pid, process_name: name.clone() }), ..track(Track::Process) },
-            TrackDescriptor { thread: Some(ThreadDescriptor { pid, tid, thread_name: name }), ..track(Track::Calls) },
-            TrackDescriptor { name: "system calls".to_owned(), parent_uuid: uuid(running, Track::Calls), ..track(Track::SystemCalls) },
+            TrackDescriptor {
+                process: Some(ProcessDescriptor { pid, process_name: name.clone() }),
+                ..track(Track::Process)
+            },
+            TrackDescriptor {
+                thread: Some(ThreadDescriptor { pid, tid, thread_name: name }),
+                ..track(Track::Calls)
+            },
+            TrackDescriptor {
+                name: "system calls".to_owned(),
+                parent_uuid: uuid(running, Track::Calls),
+                ..track(Track::SystemCalls)
+            },
         ] {
             self.put(TracePacket { track_descriptor: Some(descriptor), ..TracePacket::default() }, out);
         }
@@ -178,7 +189,9 @@ impl Writer for Perfetto {
             What::Return { .. } => (Track::Calls, SLICE_END, None),
             What::SystemCall { .. } => (Track::SystemCalls, SLICE_BEGIN, Some(word)),
             What::SystemReturn { .. } => (Track::SystemCalls, SLICE_END, None),
-            What::Instruction { .. } => (Track::Calls, INSTANT, Some(Title::Function(code.source(event.at.0).function))),
+            What::Instruction { .. } => {
+                (Track::Calls, INSTANT, Some(Title::Function(code.source(event.at.0).function)))
+            }
             What::Process { action, .. } => (Track::Calls, INSTANT, Some(Title::Word(action))),
             _ => (Track::Calls, INSTANT, Some(word)),
         };
@@ -204,10 +217,18 @@ impl Writer for Perfetto {
                 *unknown.insert(next)
             }
         });
-        let has_details = !matches!(event.what, What::Call { .. } | What::Return { .. } | What::Instruction { .. });
-        let annotate = || DebugAnnotation { name: event.what.name().to_owned(), string_value: in_words(code, &event.what) };
-        let track_event = Some(TrackEvent { debug_annotations: has_details.then(annotate), kind, name_iid, track_uuid });
-        self.put(TracePacket { timestamp: Some(event.time), track_event, interned_data, ..TracePacket::default() }, out);
+        let has_details =
+            !matches!(event.what, What::Call { .. } | What::Return { .. } | What::Instruction { .. });
+        let annotate = || DebugAnnotation {
+            name: event.what.name().to_owned(),
+            string_value: in_words(code, &event.what),
+        };
+        let track_event =
+            Some(TrackEvent { debug_annotations: has_details.then(annotate), kind, name_iid, track_uuid });
+        self.put(
+            TracePacket { timestamp: Some(event.time), track_event, interned_data, ..TracePacket::default() },
+            out,
+        );
     }
 
     fn finish(&mut self, _: &Code, _: Option<&Stacks>, time: u64, out: &mut Output) -> Result<(), Error> {

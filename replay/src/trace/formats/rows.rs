@@ -43,7 +43,8 @@ impl Writer for Rows {
     fn write(&mut self, code: &Code, stacks: Option<&mut Stacks>, event: &Event, out: &mut Output) {
         let (out, format) = (&mut out.buffer, self.format);
         if format == Format::Csv && !std::mem::replace(&mut self.has_begun, true) {
-            let _ = writeln!(out, "{}", self.fields.iter().map(|field| field.text).collect::<Vec<_>>().join(","));
+            let _ =
+                writeln!(out, "{}", self.fields.iter().map(|field| field.text).collect::<Vec<_>>().join(","));
         }
         out.extend((format == Format::JsonLines).then_some(b'{'));
         let mut is_first = true;
@@ -52,9 +53,15 @@ impl Writer for Rows {
             if format == Format::JsonLines && matches!(value, Value::Absent) {
                 continue;
             }
-            out.extend((!std::mem::take(&mut is_first)).then_some(if format == Format::Text { b' ' } else { b',' }));
+            out.extend((!std::mem::take(&mut is_first)).then_some(if format == Format::Text {
+                b' '
+            } else {
+                b','
+            }));
             if format == Format::JsonLines {
-                [b"\"", field.text.as_bytes(), b"\":"].into_iter().for_each(|part| out.extend_from_slice(part));
+                [b"\"", field.text.as_bytes(), b"\":"]
+                    .into_iter()
+                    .for_each(|part| out.extend_from_slice(part));
                 push_json(out, code, value);
             } else {
                 push_plain(out, code, value, format == Format::Csv);
@@ -69,7 +76,11 @@ pub(super) fn push_integer(out: &mut Vec<u8>, bytes: &[u8]) {
     let used = bytes.iter().rposition(|&byte| byte != 0).map_or(1, |last| last + 1).min(bytes.len());
     let digits = bytes[..used].iter().rev().flat_map(|byte| [byte >> 4, byte & 15]);
     out.extend_from_slice(b"0x");
-    out.extend(digits.skip(usize::from(used != 0 && bytes[used - 1] < 16)).map(|digit| b"0123456789abcdef"[usize::from(digit)]));
+    out.extend(
+        digits
+            .skip(usize::from(used != 0 && bytes[used - 1] < 16))
+            .map(|digit| b"0123456789abcdef"[usize::from(digit)]),
+    );
 }
 
 fn is_plain(text: &str) -> bool {
@@ -104,9 +115,15 @@ fn push_json(out: &mut Vec<u8>, code: &Code, value: Value) {
         Value::Word(word) => text(out, word),
         Value::Text(own) => text(out, &own),
         Value::Shared(shared) => text(out, &shared),
-        Value::Texts(texts) => drop(serde_json::to_writer(out, &texts.iter().map(|text| &**text).collect::<Vec<_>>())),
-        Value::Operands(operands) => drop(serde_json::to_writer(out, &operands.iter().map(operand).collect::<Vec<_>>())),
-        Value::Branches(branches) => drop(serde_json::to_writer(out, &branches.iter().map(jump).collect::<Vec<_>>())),
+        Value::Texts(texts) => {
+            drop(serde_json::to_writer(out, &texts.iter().map(|text| &**text).collect::<Vec<_>>()))
+        }
+        Value::Operands(operands) => {
+            drop(serde_json::to_writer(out, &operands.iter().map(operand).collect::<Vec<_>>()))
+        }
+        Value::Branches(branches) => {
+            drop(serde_json::to_writer(out, &branches.iter().map(jump).collect::<Vec<_>>()))
+        }
         Value::Count(_) | Value::Number(_) | Value::Flag(_) => push_plain(out, code, value, false),
     }
 }
@@ -122,13 +139,19 @@ fn push_plain(out: &mut Vec<u8>, code: &Code, value: Value, is_csv: bool) {
         Value::Word(word) => return out.extend_from_slice(word.as_bytes()),
         Value::Text(text) => text,
         Value::Shared(ref shared) => Cow::Borrowed(shared),
-        Value::Texts(texts) => shell_line(&texts.iter().map(|text| text.to_string()).collect::<Vec<_>>()).into(),
+        Value::Texts(texts) => {
+            shell_line(&texts.iter().map(|text| text.to_string()).collect::<Vec<_>>()).into()
+        }
         Value::Operands(operands) => operands_in_words(operands).into(),
         Value::Branches(branches) => branches_in_words(code, branches).into(),
     };
     let text = if is_plain(&text) { Cow::Borrowed(&*text) } else { printable(&text) };
     // A negative number is no formula.
-    let text = if is_csv && !(text.starts_with('-') && text.parse::<f64>().is_ok()) { without_formula(text) } else { text };
+    let text = if is_csv && !(text.starts_with('-') && text.parse::<f64>().is_ok()) {
+        without_formula(text)
+    } else {
+        text
+    };
     if is_csv && text.contains([',', '"']) {
         let _ = write!(out, "\"{}\"", text.replace('"', "\"\""));
     } else {

@@ -36,7 +36,8 @@ impl Writer for Text {
     fn write(&mut self, code: &Code, _: Option<&mut Stacks>, event: &Event, out: &mut Output) {
         let (site, running, line) = (event.at.0, event.running, &mut self.line);
         let id = running.thread.tid.or(running.pid).map(|id| format!("/{id}")).unwrap_or_default();
-        let (moment, thread) = (code.stage.moment(event.count).to_string(), format!("{}{id}", running.command));
+        let (moment, thread) =
+            (code.stage.moment(event.count).to_string(), format!("{}{id}", running.command));
         let mut source = code.function_name(site).as_deref().unwrap_or("-").to_owned();
         if let Some((file, line)) = code.line(site) {
             let _ = write!(source, " {}:{line}", file.file_name().unwrap_or_default().display());
@@ -48,7 +49,9 @@ impl Writer for Text {
             What::Instruction { operands, branches } => {
                 let notes = [operands_in_words(operands), branches_in_words(code, branches)];
                 let instruction = self.values.instruction(code, site).unwrap_or_default();
-                write!(line, "{instruction:<32}").and_then(|()| notes.iter().filter(|it| !it.is_empty()).try_for_each(|it| write!(line, " ; {it}")))
+                write!(line, "{instruction:<32}").and_then(|()| {
+                    notes.iter().filter(|it| !it.is_empty()).try_for_each(|it| write!(line, " ; {it}"))
+                })
             }
             ref what => line.write_str(&in_words(code, what)),
         };
@@ -71,30 +74,58 @@ pub(super) fn in_words(code: &Code, what: &What) -> String {
         What::Instruction { .. } => what.name().to_owned(),
         What::Branch { kind, target, is_taken } => {
             let function = code.function_name(target.0).unwrap_or_default();
-            format!("{kind} {} {} {function}", if is_taken { "to" } else { "not taken to" }, place(code, target.0))
+            format!(
+                "{kind} {} {} {function}",
+                if is_taken { "to" } else { "not taken to" },
+                place(code, target.0)
+            )
         }
-        What::Call { kind: "call", callee, depth, .. } => format!("{}-> {}", indent(depth), code.function(callee).title),
-        What::Call { kind, callee, depth, .. } => format!("{}-> {} ({kind})", indent(depth), code.function(callee).title),
-        What::Return { callee, depth, instructions } => format!("{}<- {} after {instructions}", indent(depth), code.function(callee).title),
+        What::Call { kind: "call", callee, depth, .. } => {
+            format!("{}-> {}", indent(depth), code.function(callee).title)
+        }
+        What::Call { kind, callee, depth, .. } => {
+            format!("{}-> {} ({kind})", indent(depth), code.function(callee).title)
+        }
+        What::Return { callee, depth, instructions } => {
+            format!("{}<- {} after {instructions}", indent(depth), code.function(callee).title)
+        }
         What::Memory { access, datum } => {
             let verb = if access.is_write { "write" } else { "read " };
-            format!("{verb} {:>2} at {:#x} ({:#x}): {}", access.size, access.address, access.physical, content(access.value, datum))
+            format!(
+                "{verb} {:>2} at {:#x} ({:#x}): {}",
+                access.size,
+                access.address,
+                access.physical,
+                content(access.value, datum)
+            )
         }
         What::SystemCall { number, arguments, path } => {
             let path = path.map(|path| format!(" {path:?}")).unwrap_or_default();
-            format!("{}({}){path}", title(number), arguments.map(|argument| format!("{argument:#x}")).join(", "))
+            format!(
+                "{}({}){path}",
+                title(number),
+                arguments.map(|argument| format!("{argument:#x}")).join(", ")
+            )
         }
-        What::SystemReturn { number, result } => match i32::try_from(result.wrapping_neg()).ok().and_then(|it| syscalls::Errno::new(it).name()) {
-            Some(error) => format!("{} = {result} {error}", title(number)),
-            None if u32::try_from(result).is_ok() => format!("{} = {result}", title(number)),
-            None => format!("{} = {result:#x}", title(number)),
-        },
+        What::SystemReturn { number, result } => {
+            match i32::try_from(result.wrapping_neg()).ok().and_then(|it| syscalls::Errno::new(it).name()) {
+                Some(error) => format!("{} = {result} {error}", title(number)),
+                None if u32::try_from(result).is_ok() => format!("{} = {result}", title(number)),
+                None => format!("{} = {result:#x}", title(number)),
+            }
+        }
         What::Interrupt { vector, cause, address } => {
             let name = what.title().map_or_else(|| format!("interrupt {vector}"), str::to_owned);
             let address = address.map(|address| format!(" at {address:#x}")).unwrap_or_default();
-            if let Cause::Exception(Some(code)) = cause { format!("{name}{address}, error code {code:#x}") } else { name }
+            if let Cause::Exception(Some(code)) = cause {
+                format!("{name}{address}, error code {code:#x}")
+            } else {
+                name
+            }
         }
-        What::Process { action: "switch", other: [pid, tid], .. } => format!("switch from{}{}", id("pid", pid), id("tid", tid)),
+        What::Process { action: "switch", other: [pid, tid], .. } => {
+            format!("switch from{}{}", id("pid", pid), id("tid", tid))
+        }
         What::Process { action, other: [pid, tid], arguments, status } => {
             let status = status.map(|status| format!("with status {status}")).unwrap_or_default();
             format!("{action}{}{} {}{status}", id("pid", pid), id("tid", tid), shell_line(arguments))
@@ -107,7 +138,10 @@ fn content(value: &[u8], datum: Option<&Datum>) -> String {
     let mut digits = Vec::new();
     push_integer(&mut digits, value);
     let digits = String::from_utf8_lossy(&digits);
-    datum.map_or_else(|| digits.to_string(), |datum| format!("{digits}  {}", variable(datum, datum.value(value).as_deref())))
+    datum.map_or_else(
+        || digits.to_string(),
+        |datum| format!("{digits}  {}", variable(datum, datum.value(value).as_deref())),
+    )
 }
 
 /// As in `xy->max_y (int) = 7`.
@@ -125,11 +159,19 @@ pub(super) fn register_name(register: Register) -> String {
 pub(super) fn operands_in_words(operands: &[Operand]) -> String {
     let describe = |operand: &Operand| {
         let place = operand.register.map_or("memory".to_owned(), register_name);
-        format!("{place}{} {}", if operand.is_write { " <-" } else { ":" }, variable(&operand.datum, operand.value.as_deref()))
+        format!(
+            "{place}{} {}",
+            if operand.is_write { " <-" } else { ":" },
+            variable(&operand.datum, operand.value.as_deref())
+        )
     };
     operands.iter().map(describe).collect::<Vec<_>>().join("; ")
 }
 
 pub(super) fn branches_in_words(code: &Code, branches: &[Jump]) -> String {
-    branches.iter().map(|jump| format!("{}>{}", place(code, jump.from.0), place(code, jump.to.0))).collect::<Vec<_>>().join(" ")
+    branches
+        .iter()
+        .map(|jump| format!("{}>{}", place(code, jump.from.0), place(code, jump.to.0)))
+        .collect::<Vec<_>>()
+        .join(" ")
 }

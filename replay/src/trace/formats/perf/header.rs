@@ -48,14 +48,43 @@ impl Attribute {
         let (has_branches, period) = (own & BRANCH_STACK != 0, request.every.unwrap_or(1));
         let sample_type = IP_TID_TIME | own | if request.events.len() > 1 { IDENTIFIER } else { 0 };
         let branch_type = if has_branches { ANY_BRANCH } else { 0 };
-        let bytes = words([ATTRIBUTE << 32, config, period, sample_type, 0, MMAP_COMM_PRECISE_DATA, 0, 0, 0, branch_type, 0, 0, 0, 0]);
+        let bytes = words([
+            ATTRIBUTE << 32,
+            config,
+            period,
+            sample_type,
+            0,
+            MMAP_COMM_PRECISE_DATA,
+            0,
+            0,
+            0,
+            branch_type,
+            0,
+            0,
+            0,
+            0,
+        ]);
         Self { bytes, id: kind as u64 + 1, name, has_branches }
     }
 }
 
 fn file_header(attributes: &[Attribute], data: Range<u64>, features: u64) -> Vec<u8> {
     let (count, each) = (attributes.len() as u64, ATTRIBUTE + SECTION);
-    words([MAGIC, FILE_HEADER, each, FILE_HEADER + 8 * count, count * each, data.start, data.end - data.start, 0, 0, features, 0, 0, 0])
+    words([
+        MAGIC,
+        FILE_HEADER,
+        each,
+        FILE_HEADER + 8 * count,
+        count * each,
+        data.start,
+        data.end - data.start,
+        0,
+        0,
+        features,
+        0,
+        0,
+        0,
+    ])
 }
 
 pub(super) fn begin(attributes: &[Attribute], can_seek: bool, out: &mut Vec<u8>) {
@@ -80,10 +109,14 @@ pub(super) fn finish(attributes: &[Attribute], data: Range<u64>, build_ids: &[u8
     let mut descriptions = words([attributes.len() as u64 | ATTRIBUTE << 32]);
     for Attribute { bytes, id, name, .. } in attributes {
         let name = name.bytes().chain([0; NAME]).take(NAME);
-        descriptions.extend(bytes.iter().copied().chain(words([1 | (NAME as u64) << 32])).chain(name).chain(id.to_le_bytes()));
+        descriptions.extend(
+            bytes.iter().copied().chain(words([1 | (NAME as u64) << 32])).chain(name).chain(id.to_le_bytes()),
+        );
     }
     let mut features = vec![(FEATURE_BUILD_ID, build_ids), (FEATURE_EVENT_DESC, &descriptions)];
-    features.extend(attributes.iter().all(|attribute| attribute.has_branches).then_some((FEATURE_BRANCH_STACK, &[][..])));
+    features.extend(
+        attributes.iter().all(|attribute| attribute.has_branches).then_some((FEATURE_BRANCH_STACK, &[][..])),
+    );
 
     let mut position = data.end + SECTION * features.len() as u64;
     for (_, bytes) in &features {

@@ -33,7 +33,13 @@ impl Maps {
     }
 
     #[inline(always)]
-    pub(super) fn ensure(&mut self, code: &Code, running: &Running, (site, ip): Spot, out: &mut Vec<u8>) -> Ring {
+    pub(super) fn ensure(
+        &mut self,
+        code: &Code,
+        running: &Running,
+        (site, ip): Spot,
+        out: &mut Vec<u8>,
+    ) -> Ring {
         let bias = ip.wrapping_sub(code[site].symbol_address);
         match self.last.get(code[site].module) {
             Some(&Some((ring, last))) if last == bias => ring,
@@ -43,17 +49,25 @@ impl Maps {
 
     #[cold]
     fn tell(&mut self, code: &Code, running: &Running, (site, ip): Spot, out: &mut Vec<u8>) -> Ring {
-        let (index, bias, module) = (code[site].module, ip.wrapping_sub(code[site].symbol_address), code.module_of(site));
+        let (index, bias, module) =
+            (code[site].module, ip.wrapping_sub(code[site].symbol_address), code.module_of(site));
         let ring = module.ring();
         self.last.resize(self.last.len().max(index + 1), None);
         self.last[index] = Some((ring, bias));
-        if self.told.insert(((ring == Ring::User).then_some(running.table.space), index), bias) == Some(bias) {
+        if self.told.insert(((ring == Ring::User).then_some(running.table.space), index), bias) == Some(bias)
+        {
             return ring;
         }
         // Another module may have been where this one now is.
         if ring == Ring::User {
-            self.told.retain(|&(space, other), &mut at| space != Some(running.table.space) || other == index || at != bias);
-            self.last.iter_mut().enumerate().filter(|&(other, _)| other != index).for_each(|(_, last)| *last = None);
+            self.told.retain(|&(space, other), &mut at| {
+                space != Some(running.table.space) || other == index || at != bias
+            });
+            self.last
+                .iter_mut()
+                .enumerate()
+                .filter(|&(other, _)| other != index)
+                .for_each(|(_, last)| *last = None);
         }
 
         let file = self.files.entry(index).or_insert_with(|| file_of(code, index)).as_os_str().as_bytes();
@@ -66,9 +80,14 @@ impl Maps {
         let layout = &module.layout;
         let end = layout.sections.iter().map(|section| section.addresses().end).max().unwrap_or(0);
         match (module.module.kind, layout.section_named(".text")) {
-            (ModuleKind::Kernel, Some(text)) => {
-                put(MISC_KERNEL, KERNEL_IDS, text.address..end, text.address.wrapping_add(bias), true, b"[kernel.kallsyms]_text")
-            }
+            (ModuleKind::Kernel, Some(text)) => put(
+                MISC_KERNEL,
+                KERNEL_IDS,
+                text.address..end,
+                text.address.wrapping_add(bias),
+                true,
+                b"[kernel.kallsyms]_text",
+            ),
             (ModuleKind::KernelModule, Some(text)) if code.section_of(site) == Some(".text") => {
                 put(MISC_KERNEL, KERNEL_IDS, text.addresses(), 0, true, file)
             }
@@ -77,9 +96,18 @@ impl Maps {
                 for (number, segment) in layout.segments.iter().enumerate() {
                     // The last one has the variables that start as zero.
                     let is_last = number + 1 == layout.segments.len();
-                    let end = segment.address.saturating_add(segment.file_size).max(if is_last { end } else { 0 });
-                    let (slack, end) = (segment.address % PAGE_SIZE, end.checked_next_multiple_of(PAGE_SIZE).unwrap_or(end));
-                    put(MISC_USER, ids(running), segment.address - slack..end, segment.file_offset.saturating_sub(slack), segment.is_executable, file);
+                    let end =
+                        segment.address.saturating_add(segment.file_size).max(if is_last { end } else { 0 });
+                    let (slack, end) =
+                        (segment.address % PAGE_SIZE, end.checked_next_multiple_of(PAGE_SIZE).unwrap_or(end));
+                    put(
+                        MISC_USER,
+                        ids(running),
+                        segment.address - slack..end,
+                        segment.file_offset.saturating_sub(slack),
+                        segment.is_executable,
+                        file,
+                    );
                 }
             }
         }
@@ -91,7 +119,9 @@ impl Maps {
         let mut out = Vec::new();
         for (&index, file) in &self.files {
             let module = code.module(index);
-            let Some(id) = module.file.build_id.as_ref().filter(|id| id.len() <= MAX_BUILD_ID) else { continue };
+            let Some(id) = module.file.build_id.as_ref().filter(|id| id.len() <= MAX_BUILD_ID) else {
+                continue;
+            };
             let mut fields = [0; 28];
             fields[..4].fill(0xff);
             fields[4..][..id.len()].copy_from_slice(id);
@@ -110,7 +140,9 @@ fn file_of(code: &Code, index: ModuleIndex) -> PathBuf {
     let kept = || std::path::absolute(code.stage.recording.database.kept_path(content?)).ok();
     let found = match module.module.kind {
         ModuleKind::File if ContentHash::of_file(&own).ok() == content => None,
-        ModuleKind::Kernel | ModuleKind::KernelModule => symbols::separate_debug_file(&module.file, &module.search).or_else(kept),
+        ModuleKind::Kernel | ModuleKind::KernelModule => {
+            symbols::separate_debug_file(&module.file, &module.search).or_else(kept)
+        }
         _ => kept(),
     };
     found.unwrap_or(own)

@@ -57,7 +57,8 @@ fn words<const N: usize>(words: [u64; N]) -> Vec<u8> {
 
 /// The process's and the thread's, as records have them.
 fn ids(running: &Running) -> u64 {
-    let [pid, tid] = [running.pid, running.thread.tid].map(|id| u64::from(id.unwrap_or(running.table.space.0)));
+    let [pid, tid] =
+        [running.pid, running.thread.tid].map(|id| u64::from(id.unwrap_or(running.table.space.0)));
     pid | tid << 32
 }
 
@@ -90,7 +91,13 @@ impl Perf {
         self.last = Some((ids, space));
         self.maps.forget_process();
         if self.named.insert(ids, space) != Some(space) {
-            put_record(&mut out.buffer, RECORD_COMM, MISC_COMM_EXEC, &ids.to_le_bytes(), running.command.as_bytes());
+            put_record(
+                &mut out.buffer,
+                RECORD_COMM,
+                MISC_COMM_EXEC,
+                &ids.to_le_bytes(),
+                running.command.as_bytes(),
+            );
         }
     }
 }
@@ -110,7 +117,9 @@ impl Writer for Perf {
         let mut map = |spot| self.maps.ensure(code, event.running, spot, out);
         let misc = MISC_EXACT_IP | if map(event.at) == Ring::User { MISC_USER } else { MISC_KERNEL };
         match event.what {
-            What::Instruction { branches, .. } => branches.iter().flat_map(|jump| [jump.from, jump.to]).for_each(|spot| _ = map(spot)),
+            What::Instruction { branches, .. } => {
+                branches.iter().flat_map(|jump| [jump.from, jump.to]).for_each(|spot| _ = map(spot))
+            }
             What::Branch { target, .. } => _ = map(target),
             _ => {}
         }
@@ -127,10 +136,14 @@ impl Writer for Perf {
         match event.what {
             What::Branch { target, is_taken: true, .. } => put(&[target.1, 1, event.at.1, target.1, 0], 0),
             What::Branch { .. } => put(&[0, 0], 0),
-            What::Memory { access, .. } => put(&[access.address, 0, data_source(access.is_write), access.physical], 0),
+            What::Memory { access, .. } => {
+                put(&[access.address, 0, data_source(access.is_write), access.physical], 0)
+            }
             What::Instruction { branches, .. } if self.has_branches => {
                 put(&[branches.len() as u64], 3 * branches.len());
-                out.extend(branches.iter().flat_map(|jump| [jump.from.1, jump.to.1, 0]).flat_map(u64::to_le_bytes));
+                out.extend(
+                    branches.iter().flat_map(|jump| [jump.from.1, jump.to.1, 0]).flat_map(u64::to_le_bytes),
+                );
             }
             _ => put(&[], 0),
         }
