@@ -24,7 +24,7 @@ pub(crate) use self::data::{Data, VariableId, seen};
 pub use self::filter::AccessFilter;
 pub(crate) use self::filter::Sieve;
 pub(crate) use self::happening::{Cause, Happening};
-pub(crate) use self::modules::ModuleIndex;
+pub(crate) use self::modules::{Module, ModuleIndex};
 pub(crate) use self::scope::Reach;
 pub use self::scope::{Stage, Window};
 pub(crate) use self::site::{Flow, Site};

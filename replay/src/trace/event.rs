@@ -111,7 +111,7 @@ pub(super) enum What<'e> {
         cause: Cause,
         address: Option<u64>,
     },
-    /// The other process and thread are the new ones, or those that ran before a switch.
+    /// The other process and thread are the new ones, or those on the other side of a switch.
     Process {
         action: &'static str,
         other: [Option<u32>; 2],

@@ -54,6 +54,7 @@ pub(super) enum Name {
     Variable,
     Type,
     TypedValue,
+    Scope,
     Name,
     Number,
     Arguments,
@@ -119,6 +120,7 @@ const FIELDS: &[Field] = {
         field(Variable, "variable", &[Memory, Ptwrite]),
         field(Type, "type", &[Memory, Ptwrite]),
         field(TypedValue, "typed_value", &[Memory, Ptwrite]),
+        field(Scope, "scope", &[Memory, Ptwrite]),
         field(Name, "name", &[SystemCall, Interrupt]),
         field(Number, "number", &[SystemCall]),
         field(Arguments, "arguments", &[SystemCall, Process]),
@@ -277,6 +279,7 @@ fn of_datum<'v>(name: Name, datum: Option<&'v Datum>, value: &'v [u8]) -> Value<
         Name::Value => Value::Integer(value),
         Name::Variable => Value::text(datum.map(|datum| &*datum.expression)),
         Name::Type => Value::text(datum.and_then(|datum| datum.type_name.as_deref())),
+        Name::Scope => Value::text(datum.and_then(|datum| datum.function.as_deref())),
         Name::TypedValue => {
             datum.and_then(|datum| datum.value(value)).map_or(Value::Null, |text| Value::Text(text.into()))
         }

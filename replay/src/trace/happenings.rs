@@ -209,13 +209,23 @@ impl<W: Writer> Producer<'_, W> {
         } else if !left.is_empty() {
             self.other_branches.insert(previous.thread, left);
         }
-        if !(self.wants(EventKind::Process)
-            && view.is_open
-            && (previous.is_selected || view.running.is_selected))
-        {
+        if !self.wants(EventKind::Process) || !view.is_open {
             return Ok(());
         }
-        let (at, other) = (view.next_site()?, [previous.pid, previous.thread.tid]);
-        self.emit_now(view, 0, at, What::Process { action: "switch", other, arguments: &[], status: None })
+        let (at, count, time) = (view.next_site()?, view.now(), view.scene.machine.time());
+        for (action, running, other) in
+            [("switch-out", previous, &view.running), ("switch-in", &view.running, previous)]
+        {
+            if running.is_selected {
+                let what = What::Process {
+                    action,
+                    other: [other.pid, other.thread.tid],
+                    arguments: &[],
+                    status: None,
+                };
+                self.emit(view, &Event { count, time, at, running, what })?;
+            }
+        }
+        Ok(())
     }
 }

@@ -327,7 +327,13 @@ impl Stacks {
                 }
             }
             None if !top.has_code() => self.push(Frame { stack: u64::MAX, ..tail }, is_entry),
-            None if is_entry && outer.has_name && !outer.title.starts_with(RESOLVER) => self.push(tail, true),
+            None if is_entry
+                && top.kind != Kind::Root
+                && outer.has_name
+                && !outer.title.starts_with(RESOLVER) =>
+            {
+                self.push(tail, true)
+            }
             None => {
                 self.truncate(frames.len() - 1, true);
                 self.push(Frame { function, start: here, ..top }, is_entry);

@@ -32,7 +32,7 @@ impl Writer for Rows {
         let has = |names: &[Name]| self.fields.iter().any(|field| names.contains(&field.name));
         Needs {
             values: has(&[Name::Value, Name::TypedValue]),
-            variables: has(&[Name::Variable, Name::Type, Name::TypedValue]),
+            variables: has(&[Name::Variable, Name::Type, Name::TypedValue, Name::Scope]),
             operands: has(&[Name::Operands]),
             branches: has(&[Name::Branches]),
             stacks: has(&[Name::Stack]),
@@ -104,6 +104,7 @@ fn push_json(out: &mut Vec<u8>, code: &Code, value: Value) {
             "variable": operand.datum.expression,
             "type": operand.datum.type_name,
             "typed_value": operand.value,
+            "scope": operand.datum.function,
         })
     };
     let spot = |(site, ip): Spot| json!({"ip": format!("{ip:#x}"), "module": code.module_of(site).module.name, "address": format!("{:#x}", code[site].address)});

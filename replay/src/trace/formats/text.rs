@@ -123,12 +123,19 @@ pub(super) fn in_words(code: &Code, what: &What) -> String {
                 name
             }
         }
-        What::Process { action: "switch", other: [pid, tid], .. } => {
-            format!("switch from{}{}", id("pid", pid), id("tid", tid))
-        }
         What::Process { action, other: [pid, tid], arguments, status } => {
             let status = status.map(|status| format!("with status {status}")).unwrap_or_default();
-            format!("{action}{}{} {}{status}", id("pid", pid), id("tid", tid), shell_line(arguments))
+            let relation = [("switch-out", " for"), ("switch-in", " after")]
+                .into_iter()
+                .find(|it| it.0 == action)
+                .unwrap_or_default()
+                .1;
+            format!(
+                "{action}{relation}{}{} {}{status}",
+                id("pid", pid),
+                id("tid", tid),
+                shell_line(arguments)
+            )
         }
         What::Ptwrite { value, datum } => format!("ptwrite {}", content(value, datum)),
     }

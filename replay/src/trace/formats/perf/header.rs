@@ -1,4 +1,4 @@
-//! What comes before and after the records: the attributes of the events, their names, and build ids.
+//! What comes before and after the records: the attributes of the events, and their names.
 
 use std::ops::Range;
 
@@ -15,7 +15,6 @@ const SECTION: u64 = 16;
 const RECORD_HEADER_ATTR: u32 = 64;
 const RECORD_EVENT_UPDATE: u32 = 78;
 const UPDATE_NAME: u64 = 2;
-const FEATURE_BUILD_ID: u32 = 2;
 const FEATURE_EVENT_DESC: u32 = 12;
 const FEATURE_BRANCH_STACK: u32 = 15;
 
@@ -104,7 +103,7 @@ pub(super) fn begin(attributes: &[Attribute], can_seek: bool, out: &mut Vec<u8>)
     }
 }
 
-pub(super) fn finish(attributes: &[Attribute], data: Range<u64>, build_ids: &[u8], out: &mut Output) {
+pub(super) fn finish(attributes: &[Attribute], data: Range<u64>, out: &mut Output) {
     const NAME: usize = 64;
     let mut descriptions = words([attributes.len() as u64 | ATTRIBUTE << 32]);
     for Attribute { bytes, id, name, .. } in attributes {
@@ -113,7 +112,7 @@ pub(super) fn finish(attributes: &[Attribute], data: Range<u64>, build_ids: &[u8
             bytes.iter().copied().chain(words([1 | (NAME as u64) << 32])).chain(name).chain(id.to_le_bytes()),
         );
     }
-    let mut features = vec![(FEATURE_BUILD_ID, build_ids), (FEATURE_EVENT_DESC, &descriptions)];
+    let mut features = vec![(FEATURE_EVENT_DESC, &descriptions[..])];
     features.extend(
         attributes.iter().all(|attribute| attribute.has_branches).then_some((FEATURE_BRANCH_STACK, &[][..])),
     );

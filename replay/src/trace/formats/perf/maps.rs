@@ -1,6 +1,7 @@
 //! Telling perf where each module is loaded, before the first sample that needs it, and in which file it finds
 //! the symbols.
 
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -10,11 +11,11 @@ use tracer::{PAGE_SIZE, Ring};
 
 use super::{MISC_KERNEL, MISC_USER, ids, put_record, words};
 use crate::follow::stacks::Spot;
-use crate::follow::{Code, ModuleIndex, Running};
+use crate::follow::{Code, Module, ModuleIndex, Running};
 
 const RECORD_MMAP2: u32 = 10;
 const MISC_MMAP_DATA: u16 = 1 << 13;
-const MISC_BUILD_ID_SIZE: u16 = 1 << 15;
+const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
 const MAX_BUILD_ID: usize = 20;
 const KERNEL_IDS: u64 = u32::MAX as u64;
 
@@ -71,41 +72,30 @@ impl Maps {
         }
 
         let file = self.files.entry(index).or_insert_with(|| file_of(code, index)).as_os_str().as_bytes();
-        let mut put = |misc, ids, addresses: std::ops::Range<u64>, offset, is_code: bool, name: &[u8]| {
-            const PRIVATE: u64 = 2 << 32;
-            let (start, bytes) = (addresses.start.wrapping_add(bias), addresses.end - addresses.start);
-            let fields = words([ids, start, bytes, offset, 0, 0, 0, PRIVATE | if is_code { 5 } else { 3 }]);
-            put_record(out, RECORD_MMAP2, misc | if is_code { 0 } else { MISC_MMAP_DATA }, &fields, name);
-        };
-        let layout = &module.layout;
-        let end = layout.sections.iter().map(|section| section.addresses().end).max().unwrap_or(0);
-        match (module.module.kind, layout.section_named(".text")) {
-            (ModuleKind::Kernel, Some(text)) => put(
-                MISC_KERNEL,
-                KERNEL_IDS,
-                text.address..end,
-                text.address.wrapping_add(bias),
-                true,
-                b"[kernel.kallsyms]_text",
-            ),
-            (ModuleKind::KernelModule, Some(text)) if code.section_of(site) == Some(".text") => {
-                put(MISC_KERNEL, KERNEL_IDS, text.addresses(), 0, true, file)
+        let (layout, name) = (&module.layout, Some(file).filter(|file| file.starts_with(b"/")));
+        let moved =
+            |addresses: Range<u64>| addresses.start.wrapping_add(bias)..addresses.end.wrapping_add(bias);
+        match (ring, layout.section_named(".text")) {
+            // Even the kernel goes for a module of itself, since perf looks for a vmlinux only in its own places.
+            (Ring::Kernel, Some(text)) if code.section_of(site).is_none_or(|section| section == ".text") => {
+                name.into_iter()
+                    .for_each(|name| put_map(out, module, None, moved(text.addresses()), (0, true), name));
             }
-            _ if ring == Ring::Kernel => {}
-            _ => {
+            (Ring::Kernel, _) => {}
+            (Ring::User, _) => {
                 for (number, segment) in layout.segments.iter().enumerate() {
                     // The last one has the variables that start as zero.
-                    let is_last = number + 1 == layout.segments.len();
-                    let end =
-                        segment.address.saturating_add(segment.file_size).max(if is_last { end } else { 0 });
+                    let least_end = if number + 1 == layout.segments.len() { end_of(module) } else { 0 };
+                    let end = segment.address.saturating_add(segment.file_size).max(least_end);
                     let (slack, end) =
                         (segment.address % PAGE_SIZE, end.checked_next_multiple_of(PAGE_SIZE).unwrap_or(end));
-                    put(
-                        MISC_USER,
-                        ids(running),
-                        segment.address - slack..end,
-                        segment.file_offset.saturating_sub(slack),
-                        segment.is_executable,
+                    let source = (segment.file_offset.saturating_sub(slack), segment.is_executable);
+                    put_map(
+                        out,
+                        module,
+                        Some(ids(running)),
+                        moved(segment.address - slack..end),
+                        source,
                         file,
                     );
                 }
@@ -113,24 +103,57 @@ impl Maps {
         }
         ring
     }
+}
 
-    /// With these, perf takes no other file's symbols for a module's, such as those of the host's kernel.
-    pub(super) fn build_ids(&self, code: &Code) -> Vec<u8> {
-        let mut out = Vec::new();
-        for (&index, file) in &self.files {
-            let module = code.module(index);
-            let Some(id) = module.file.build_id.as_ref().filter(|id| id.len() <= MAX_BUILD_ID) else {
-                continue;
-            };
-            let mut fields = [0; 28];
-            fields[..4].fill(0xff);
-            fields[4..][..id.len()].copy_from_slice(id);
-            fields[4 + MAX_BUILD_ID] = id.len().try_into().expect("it is short");
-            let misc = MISC_BUILD_ID_SIZE | if module.ring() == Ring::User { MISC_USER } else { MISC_KERNEL };
-            put_record(&mut out, 0, misc, &fields, file.as_os_str().as_bytes());
-        }
-        out
+/// The rest of the kernel, which perf names only with `--vmlinux`. Its build id keeps the host's symbols out.
+pub(super) fn put_kernel(code: &Code, out: &mut Vec<u8>) {
+    let kernel = code.stage.modules.iter().find(|module| module.module.kind == ModuleKind::Kernel);
+    if let Some((kernel, text)) =
+        kernel.and_then(|kernel| Some((kernel, kernel.layout.section_named(".text")?)))
+    {
+        put_map(
+            out,
+            kernel,
+            None,
+            text.addresses().end..end_of(kernel),
+            (text.address, true),
+            b"[kernel.kallsyms]_text",
+        );
     }
+}
+
+fn end_of(module: &Module) -> u64 {
+    module.layout.sections.iter().map(|section| section.addresses().end).max().unwrap_or(0)
+}
+
+/// The kernel's have no `ids`.
+fn put_map(
+    out: &mut Vec<u8>,
+    module: &Module,
+    ids: Option<u64>,
+    addresses: Range<u64>,
+    (offset, is_code): (u64, bool),
+    name: &[u8],
+) {
+    const PRIVATE: u64 = 2 << 32;
+    let mut fields = words([
+        ids.unwrap_or(KERNEL_IDS),
+        addresses.start,
+        addresses.end.wrapping_sub(addresses.start),
+        offset,
+        0,
+        0,
+        0,
+        PRIVATE | if is_code { 5 } else { 3 },
+    ]);
+    let mut misc =
+        if ids.is_some() { MISC_USER } else { MISC_KERNEL } | if is_code { 0 } else { MISC_MMAP_DATA };
+    if let Some(id) = module.file.build_id.as_ref().filter(|id| id.len() <= MAX_BUILD_ID) {
+        fields[32] = id.len().try_into().expect("it is short");
+        fields[36..][..id.len()].copy_from_slice(id);
+        misc |= MISC_MMAP_BUILD_ID;
+    }
+    put_record(out, RECORD_MMAP2, misc, &fields, name);
 }
 
 /// The host's file if it still is the one that ran, or else the database's copy.

@@ -82,10 +82,11 @@ impl Perf {
     }
 
     #[cold]
-    fn switch_to(&mut self, running: &Running, out: &mut Output) {
+    fn switch_to(&mut self, code: &Code, running: &Running, out: &mut Output) {
         if self.data_start.is_none() {
             header::begin(&self.attributes, self.can_seek, &mut out.buffer);
             self.data_start = Some(out.position());
+            maps::put_kernel(code, &mut out.buffer);
         }
         let (ids, space) = (ids(running), running.table.space);
         self.last = Some((ids, space));
@@ -111,7 +112,7 @@ impl Writer for Perf {
     fn write(&mut self, code: &Code, _: Option<&mut Stacks>, event: &Event, out: &mut Output) {
         let ids = ids(event.running);
         if self.last != Some((ids, event.running.table.space)) {
-            self.switch_to(event.running, out);
+            self.switch_to(code, event.running, out);
         }
         let out = &mut out.buffer;
         let mut map = |spot| self.maps.ensure(code, event.running, spot, out);
@@ -149,9 +150,9 @@ impl Writer for Perf {
         }
     }
 
-    fn finish(&mut self, code: &Code, _: Option<&Stacks>, _: u64, out: &mut Output) -> Result<(), Error> {
+    fn finish(&mut self, _: &Code, _: Option<&Stacks>, _: u64, out: &mut Output) -> Result<(), Error> {
         if let Some(start) = self.data_start.filter(|_| self.can_seek) {
-            header::finish(&self.attributes, start..out.position(), &self.maps.build_ids(code), out);
+            header::finish(&self.attributes, start..out.position(), out);
         }
         Ok(())
     }
