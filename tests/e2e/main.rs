@@ -15,3 +15,4 @@ mod sharing;
 mod support;
 mod symbols;
 mod terminal;
+mod trace;

@@ -24,7 +24,7 @@ mod translate;
 pub use address::{PAGE_SIZE, PhysicalAddress, VirtualAddress};
 pub use counts::{CodeLabel, CountedPage, Harvest, InstructionBytes, InstructionCount, TableId};
 pub use cpu::{CpuModel, Gpr, Ring};
-pub use log::{Access, Detail, Log, LoggedInstruction, LoggedPath, Offsets, Ran};
+pub use log::{Access, AccessSlot, Detail, Log, LoggedInstruction, LoggedPath, Offsets, Ran};
 pub use machine::state::MachineState;
 pub use machine::{
     AllRegisters, Approached, Bookmark, Budget, Checkpoint, LongModeEntry, Machine, MachineConfig, Position,

@@ -175,6 +175,7 @@ impl<'a> Code<'a> {
             bytes,
             instruction,
             flow,
+            popped: instruction.stack_pointer_increment().unsigned_abs(),
             source,
         });
         self.by_place.insert((label, offset, bytes), id);

@@ -59,6 +59,8 @@ pub(crate) struct Site {
     /// At its `address`.
     pub(crate) instruction: Instruction,
     pub(crate) flow: Flow,
+    /// What a return takes from the stack.
+    pub(super) popped: u32,
     pub(super) source: OnceCell<Source>,
 }
 

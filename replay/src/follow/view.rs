@@ -13,6 +13,7 @@ use super::{Code, Data, Happening, Reach, SiteId, Stage};
 use crate::Error;
 
 const KNOWN_LABELS: usize = 256;
+const KNOWN_SITES: usize = 4096;
 
 #[derive(Clone)]
 pub(crate) struct Running {
@@ -61,6 +62,8 @@ pub(crate) struct Knowledge<'a> {
     is_mapping: bool,
     /// Each has a page, the value of `labels_from` when it was found, and the label.
     labels: Box<[(u64, u64, CodeLabel); KNOWN_LABELS]>,
+    /// Likewise by address.
+    sites: Box<[Option<(u64, u64, SiteId)>; KNOWN_SITES]>,
     labels_from: u64,
 }
 
@@ -79,6 +82,7 @@ impl<'a> Knowledge<'a> {
             mappings: 1,
             is_mapping: true,
             labels: Box::new([Default::default(); _]),
+            sites: Box::new([None; _]),
             labels_from: 1,
         }
     }
@@ -177,7 +181,13 @@ impl<'v, 's, 'a> View<'v, 's, 'a> {
     /// The running thread's code at that address, which need not have run.
     #[inline]
     pub(crate) fn site_at(&mut self, ring: Ring, ip: u64) -> Result<SiteId, Error> {
-        self.site_with(ring, ip, None)
+        let slot = usize::try_from((ip ^ ip >> 12) % KNOWN_SITES as u64).expect("it is small");
+        match self.sites[slot] {
+            Some((known, from, site)) if (known, from) == (ip, self.labels_from) => Ok(site),
+            _ => self
+                .site_with(ring, ip, None)
+                .inspect(|&site| self.sites[slot] = Some((ip, self.labels_from, site))),
+        }
     }
 
     /// Where the machine stands.
@@ -198,7 +208,7 @@ impl<'v, 's, 'a> View<'v, 's, 'a> {
         self.site_with(machine.ring(), ip, bytes.and_then(read))
     }
 
-    #[inline]
+    #[inline(never)]
     fn site_with(&mut self, ring: Ring, ip: u64, bytes: Option<InstructionBytes>) -> Result<SiteId, Error> {
         let (page, offset) = (ip / PAGE_SIZE, u16::try_from(ip % PAGE_SIZE).expect("pages are small"));
         let Knowledge { code, running, labels, labels_from, .. } = &mut *self.known;

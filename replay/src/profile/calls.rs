@@ -93,7 +93,7 @@ pub struct CallGraph<'a> {
 
 impl<'a> CallGraph<'a> {
     pub fn new(stage: &'a Stage) -> Result<Self, Error> {
-        let mut collector = Collector { stacks: Stacks::new(true), arcs: FxHashMap::default() };
+        let mut collector = Collector { stacks: Stacks::new(true, true), arcs: FxHashMap::default() };
         let (code, _) = follow(stage, &mut collector)?;
         let tree = collector.stacks.tree.filter(|tree| tree.nodes.iter().any(|node| node.weight != 0));
         Ok(Self { code, tree: tree.ok_or_else(|| super::nothing(stage, false))?, arcs: collector.arcs })

@@ -1,11 +1,14 @@
 //! Adding up instructions, accesses and the model's misses, in rows by code or by data.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
 use coverage_db::TableKey;
 use rustc_hash::FxHashMap;
 use tracer::{Access, Detail, LoggedPath, Ran};
 
 use super::costs::{Cost, Costs};
-use super::model::{Plan, Simulator};
+use super::model::{Extent, Plan, Simulator};
 use super::pages::Pages;
 use super::{Key, Request};
 use crate::Error;
@@ -21,8 +24,18 @@ enum By {
     Interval,
 }
 
-/// A block's sites if they are selected, each with how many runs have ended with it.
-type Endings = Vec<(Option<SiteId>, u64)>;
+/// One for each instruction of a block.
+struct Ending {
+    /// How many runs that are shown have ended with it.
+    runs: Cell<u64>,
+    extent: Extent,
+}
+
+/// A block's instructions, each with its site if that is selected, and how often it reads and writes.
+struct Counted {
+    instructions: Vec<(Option<SiteId>, [u8; 2])>,
+    endings: Rc<[Ending]>,
+}
 
 pub(super) struct Counter {
     by: By,
@@ -30,7 +43,7 @@ pub(super) struct Counter {
     simulator: Option<Simulator>,
     sieve: Option<Sieve>,
     pub(super) rows: Vec<Costs>,
-    endings: Vec<Endings>,
+    counted: Vec<Counted>,
     /// With the indices of their rows.
     pub(super) tables: FxHashMap<TableKey, usize>,
     pub(super) variables: FxHashMap<Option<VariableId>, usize>,
@@ -39,10 +52,14 @@ pub(super) struct Counter {
     pub(super) pages: Pages,
     /// In instructions.
     interval: u64,
+    interval_end: u64,
+    intervals_passed: usize,
+    /// For the accesses of the record at hand, by the words with their addresses.
+    rows_of_words: Vec<(u16, usize)>,
 }
 
 pub(super) struct Note {
-    endings: usize,
+    endings: Rc<[Ending]>,
     plan: Option<Plan>,
 }
 
@@ -72,30 +89,35 @@ impl Counter {
             if it.has_whole_system { Reach::Everything } else { Reach::Rings }
         });
         let (simulator, sieve) = (request.model.as_ref().map(Simulator::new), Sieve::new(&request.filter));
-        let (rows, endings, tables, variables, table) = Default::default();
+        let (rows, counted, tables, variables, table) = Default::default();
         Self {
             by,
             reach,
             simulator,
             sieve,
             rows,
-            endings,
+            counted,
             tables,
             variables,
             table,
             pages: Pages::new(keeps_times),
             interval,
+            interval_end: interval,
+            intervals_passed: 0,
+            rows_of_words: Vec::new(),
         }
     }
 
     /// Call before the rows are read.
     pub(super) fn settle(&mut self) {
-        for endings in self.endings.drain(..) {
+        for Counted { instructions, endings } in self.counted.drain(..) {
             let mut runs = 0;
-            for (site, ended) in endings.into_iter().rev() {
-                runs += ended;
-                site.into_iter()
-                    .for_each(|site| row(&mut self.rows, site.index())[Cost::Instructions] += runs);
+            for ((site, [reads, writes]), ending) in instructions.into_iter().zip(&*endings).rev() {
+                runs += ending.runs.get();
+                let Some(costs) = site.map(|site| row(&mut self.rows, site.index())) else { continue };
+                for (cost, each) in [(Cost::Instructions, 1), (Cost::Reads, reads), (Cost::Writes, writes)] {
+                    costs[cost] += runs * u64::from(each);
+                }
             }
         }
     }
@@ -108,69 +130,116 @@ impl Counter {
     }
 
     #[inline(always)]
-    fn by_code(&mut self, view: &View, ran: &Ran, block: &Block<Note>, shown: u128) {
-        let (rows, machine, sites) = (&mut self.rows, &*view.scene.machine, &block.sites[..]);
-        let own = self.table.filter(|_| self.by == By::Table).map(|(_, index)| index);
-        match own {
-            Some(index) => {
-                row(rows, index)[Cost::Instructions] += u64::from((shown & first_bits(ran.len)).count_ones())
+    fn by_site(&mut self, view: &View, ran: &Ran, block: &Block<Note>) {
+        let (rows, is_shown) = (&mut self.rows, view.is_shown());
+        let row_of = |index: u8| {
+            (is_shown && block.selected >> index & 1 != 0).then(|| block.sites[usize::from(index)].index())
+        };
+        if let Some(ending) = block.note.endings.get(ran.len.wrapping_sub(1)) {
+            ending.runs.update(|runs| runs + u64::from(is_shown));
+            if let (Some(simulator), Some(plan)) = (&mut self.simulator, &block.note.plan) {
+                let charge = |index, _, cost| row_of(index).into_iter().for_each(|it| rows[it][cost] += 1);
+                simulator.run(view.scene.machine, ran, (plan, ending.extent), charge);
             }
-            None if shown != 0 && ran.len != 0 => self.endings[block.note.endings][ran.len - 1].1 += 1,
-            None => {}
         }
-        let (Some(simulator), Some(plan)) = (&mut self.simulator, &block.note.plan) else { return };
-        let is_whole = shown == first_bits(sites.len());
-        let row_of =
-            |index: usize| (is_whole || shown >> index & 1 != 0).then(|| own.unwrap_or(sites[index].index()));
-        simulator.run(machine, ran, plan, |index, cost| {
-            row_of(index).into_iter().for_each(|it| rows[it][cost] += 1)
-        });
-        let mut unseen = Costs::default();
-        ran.accesses(0..ran.len, |access| {
-            let costs = row_of(access.instruction.into()).map_or(&mut unseen, |index| &mut rows[index]);
-            count(costs, access);
-            simulator.access(machine, access, costs);
-        });
+        if ran.other_accesses().len() != 0 {
+            let index = row_of(0);
+            ran.other_accesses().for_each(|access| self.other_access(view, index, &access));
+        }
     }
 
     #[inline(never)]
-    fn by_data(&mut self, view: &mut View, ran: &Ran, block: &Block<Note>, shown: u128) {
-        if let (Some(simulator), Some(plan)) = (&mut self.simulator, &block.note.plan) {
-            simulator.run(view.scene.machine, ran, plan, |_, _| {});
+    fn other_access(&mut self, view: &View, index: Option<usize>, access: &Access) {
+        let misses = self.simulator.as_mut().map(|simulator| simulator.access(view.scene.machine, access));
+        if let Some(costs) = index.map(|index| row(&mut self.rows, index)) {
+            count(costs, access);
+            *costs += misses.unwrap_or_default();
         }
-        ran.accesses(0..ran.len, |access| {
-            let index = usize::from(access.instruction);
-            let site = (shown >> index & 1 != 0).then_some(block.sites[index]);
-            if access.count != 1 && site.is_some() && (self.sieve.is_some() || self.by == By::Variable) {
-                (0..access.count).for_each(|element| self.access(view, ran, site, &access.element(element)));
-            } else {
-                self.access(view, ran, site, access);
-            }
-        });
     }
 
+    /// For all rows but those of sites.
+    #[inline(never)]
+    fn by_other(&mut self, view: &mut View, ran: &Ran, block: &Block<Note>) {
+        let (shown, own) =
+            (if view.is_shown() { block.selected } else { 0 }, self.table.filter(|_| self.by == By::Table));
+        let site_of = |index: u8| (shown >> index & 1 != 0).then(|| block.sites[usize::from(index)]);
+        if let Some((_, index)) = own {
+            row(&mut self.rows, index)[Cost::Instructions] +=
+                u64::from((shown & first_bits(ran.len)).count_ones());
+        }
+        self.rows_of_words.clear();
+        for (access, slot) in ran.usual_accesses(0..ran.len).zip(&ran.path.accesses) {
+            if let Some(index) =
+                site_of(access.instruction).and_then(|site| self.row_of(view, ran, site, &access))
+            {
+                count(row(&mut self.rows, index), &access);
+                self.rows_of_words.push((slot.address, index));
+            }
+        }
+        if let (Some(simulator), Some(plan), Some(last)) =
+            (&mut self.simulator, &block.note.plan, ran.len.checked_sub(1))
+        {
+            simulator.run(
+                view.scene.machine,
+                ran,
+                (plan, block.note.endings[last].extent),
+                |instruction, word, cost| {
+                    let of_data = || self.rows_of_words.iter().find(|it| Some(it.0) == word).map(|it| it.1);
+                    let index =
+                        site_of(instruction).and_then(|_| own.map(|(_, index)| index).or_else(of_data));
+                    index.into_iter().for_each(|index| self.rows[index][cost] += 1);
+                },
+            );
+        }
+        for access in ran.other_accesses() {
+            let (site, is_by_element) = (site_of(0), self.sieve.is_some() || self.by == By::Variable);
+            let parts = if is_by_element && site.is_some() { access.count } else { 1 };
+            for part in (0..parts).map(|index| if parts == 1 { access } else { access.element(index) }) {
+                let index = site.and_then(|site| self.row_of(view, ran, site, &part));
+                self.other_access(view, index, &part);
+            }
+        }
+    }
+
+    /// `None` if the access is filtered out.
     #[inline(always)]
-    fn access(&mut self, view: &mut View, ran: &Ran, site: Option<SiteId>, access: &Access) {
-        let site = site
-            .filter(|&site| self.sieve.as_mut().is_none_or(|sieve| sieve.passes(view, ran, site, access)));
-        let index = site.map(|site| {
-            if self.by == By::Variable {
+    fn row_of(&mut self, view: &mut View, ran: &Ran, site: SiteId, access: &Access) -> Option<usize> {
+        if self.sieve.as_mut().is_some_and(|sieve| !sieve.passes(view, ran, site, access)) {
+            return None;
+        }
+        match self.by {
+            By::Site | By::Table => self.table.map(|(_, index)| index),
+            By::Variable => {
                 let variable =
                     view.global_variable(access.address).or_else(|| view.operand_variable(ran, site, access));
                 let next = self.variables.len();
-                return *self.variables.entry(variable).or_insert(next);
+                Some(*self.variables.entry(variable).or_insert(next))
             }
-            let elapsed = ran.first + u64::from(access.instruction) - view.stage().window.start;
-            let (interval, elements) =
-                (usize::try_from(elapsed / self.interval).unwrap_or(0), u64::from(access.count));
-            let page =
-                self.pages.touch(view, access.address, elements * u64::from(access.size), interval, elements);
-            if self.by == By::Page { page } else { interval }
-        });
-        let mut unseen = Costs::default();
-        let costs = index.map_or(&mut unseen, |index| row(&mut self.rows, index));
-        count(costs, access);
-        self.simulator.iter_mut().for_each(|simulator| simulator.access(view.scene.machine, access, costs));
+            By::Page | By::Interval => {
+                let (interval, elements) = (
+                    self.interval_at(ran.first + u64::from(access.instruction) - view.stage().window.start),
+                    u64::from(access.count),
+                );
+                let page = self.pages.touch(
+                    view,
+                    access.address,
+                    elements * u64::from(access.size),
+                    interval,
+                    elements,
+                );
+                Some(if self.by == By::Page { page } else { interval })
+            }
+        }
+    }
+
+    /// Time only goes on, so there is no need to divide.
+    #[inline(always)]
+    fn interval_at(&mut self, elapsed: u64) -> usize {
+        while elapsed >= self.interval_end {
+            (self.intervals_passed, self.interval_end) =
+                (self.intervals_passed + 1, self.interval_end.saturating_add(self.interval));
+        }
+        self.intervals_passed
     }
 }
 
@@ -189,13 +258,21 @@ impl Sink for Counter {
     }
 
     fn annotate(&mut self, view: &mut View, path: &LoggedPath, sites: &[SiteId]) -> Note {
+        let (plan, extents) =
+            self.simulator.as_ref().map(|simulator| simulator.plan(&view.code, path, sites)).unzip();
+        let extents = extents.unwrap_or_else(|| vec![Extent::default(); sites.len()]);
+        let endings: Rc<[_]> =
+            extents.into_iter().map(|extent| Ending { runs: Cell::new(0), extent }).collect();
         if self.by == By::Site {
             row(&mut self.rows, view.code.site_count());
-            self.endings
-                .push(sites.iter().map(|&site| (view.code[site].is_selected.then_some(site), 0)).collect());
+            let mut instructions: Vec<_> =
+                sites.iter().map(|&site| (view.code[site].is_selected.then_some(site), [0; 2])).collect();
+            path.accesses.iter().for_each(|slot| {
+                instructions[usize::from(slot.instruction)].1[usize::from(slot.is_write)] += 1
+            });
+            self.counted.push(Counted { instructions, endings: Rc::clone(&endings) });
         }
-        let plan = self.simulator.as_ref().map(|simulator| simulator.plan(&view.code, path, sites));
-        Note { endings: self.endings.len().saturating_sub(1), plan }
+        Note { endings, plan }
     }
 
     #[inline(always)]
@@ -203,10 +280,9 @@ impl Sink for Counter {
         if self.table.is_none() {
             self.switch_to(view.running.table);
         }
-        let shown = if view.is_shown() { block.selected } else { 0 };
         match self.by {
-            By::Site | By::Table => self.by_code(view, ran, block, shown),
-            _ => self.by_data(view, ran, block, shown),
+            By::Site => self.by_site(view, ran, block),
+            _ => self.by_other(view, ran, block),
         }
         Ok(())
     }

@@ -208,10 +208,13 @@ fn by_table(key: Key, counter: &Counter, code: &Code) -> Rows {
         return (&["phase"], sums.into_iter().map(|(name, costs)| (costs, vec![text(name)])).collect());
     }
     let sums = summed(tables.map(|(table, costs)| (table.space, costs)));
-    (
-        &["pid", "command"],
-        sums.into_iter().map(|(space, costs)| (costs, process(code, Some(space)).into())).collect(),
-    )
+    let cells = |space| {
+        [Cell::Number(code.stage.recording.run.number.0.into())]
+            .into_iter()
+            .chain(process(code, Some(space)))
+            .collect()
+    };
+    (&["run", "pid", "command"], sums.into_iter().map(|(space, costs)| (costs, cells(space))).collect())
 }
 
 fn by_variable(counter: &Counter, code: &Code, data: &Data) -> Rows {

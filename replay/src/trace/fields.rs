@@ -8,7 +8,6 @@ use std::str::FromStr;
 use coverage_db::Context;
 use guest::moments::MomentNumber;
 use iced_x86::{Formatter, IntelFormatter};
-use rustc_hash::FxHashMap;
 use symbols::Datum;
 
 use super::event::{Event, EventKind, Jump, Operand, What};
@@ -99,8 +98,8 @@ const FIELDS: &[Field] = {
         field(File, "file", ALL),
         field(Line, "line", ALL),
         field(Stack, "stack", ALL),
-        field(Instruction, "instruction", &[Insn, Branch, Memory, Ptwrite]),
-        field(Bytes, "bytes", &[Insn, Branch, Memory, Ptwrite]),
+        field(Instruction, "instruction", &[Insn, Branch, Call, Memory, Ptwrite]),
+        field(Bytes, "bytes", &[Insn, Branch, Call, Memory, Ptwrite]),
         field(Operands, "operands", &[Insn]),
         field(Branches, "branches", &[Insn]),
         field(Kind, "kind", &[Branch, Call, Interrupt, Process]),
@@ -156,9 +155,26 @@ impl Field {
         FIELDS.iter().copied().filter(|field| is_usual(field) && field.is_of_any(events)).collect()
     }
 
+    pub(super) fn basis(&self) -> Basis {
+        use self::Name::*;
+        match self.name {
+            Pid | Tid | Command => Basis::Thread,
+            Module | Section | Address | Function | File | Line | Instruction | Bytes => Basis::Site,
+            _ => Basis::Event,
+        }
+    }
+
     pub(super) fn is_of_any(&self, events: &[EventKind]) -> bool {
         self.kinds.iter().any(|kind| events.contains(kind))
     }
+}
+
+/// All that a field's value depends on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Basis {
+    Thread,
+    Site,
+    Event,
 }
 
 pub(super) enum Value<'v> {
@@ -197,21 +213,16 @@ impl<'v> Value<'v> {
 
 pub(super) struct Values {
     formatter: IntelFormatter,
-    instructions: FxHashMap<SiteId, Rc<str>>,
 }
 
 impl Values {
     pub(super) fn new() -> Self {
-        Self { formatter: reports::text::disassembler(), instructions: FxHashMap::default() }
+        Self { formatter: reports::text::disassembler() }
     }
 
-    pub(super) fn instruction(&mut self, code: &Code, site: SiteId) -> Option<Rc<str>> {
-        let format = || {
-            let mut text = String::new();
-            self.formatter.format(&code[site].instruction, &mut text);
-            text.into()
-        };
-        code[site].bytes.map(|_| Rc::clone(self.instructions.entry(site).or_insert_with(format)))
+    pub(super) fn instruction(&mut self, code: &Code, site: SiteId) -> Option<String> {
+        let mut text = String::new();
+        code[site].bytes.map(|_| self.formatter.format(&code[site].instruction, &mut text)).map(|()| text)
     }
 
     #[inline]
@@ -248,10 +259,9 @@ impl Values {
             Name::Stack => Value::Texts(
                 stacks.into_iter().flat_map(Stacks::functions).map(|it| code.function(it).title).collect(),
             ),
-            Name::Instruction | Name::Bytes if !FIELDS[name as usize].is_of_any(&[event.what.kind()]) => {
-                Value::Absent
+            Name::Instruction => {
+                self.instruction(code, site).map_or(Value::Absent, |text| Value::Text(text.into()))
             }
-            Name::Instruction => self.instruction(code, site).map_or(Value::Absent, Value::Shared),
             Name::Bytes => code[site].bytes.map_or(Value::Absent, |bytes| {
                 let digits = bytes.as_slice().iter().fold(String::new(), |mut text, byte| {
                     let _ = write!(text, "{byte:02x}");

@@ -42,16 +42,6 @@ pub(super) struct Note {
     stretches: Vec<Stretch>,
 }
 
-/// The indices of the bits that are set.
-#[inline]
-fn indices(mut bits: u128) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let index = (bits != 0).then(|| bits.trailing_zeros() as usize);
-        bits &= bits.wrapping_sub(1);
-        index
-    })
-}
-
 impl<'p, W: Writer> Producer<'p, W> {
     pub(super) fn new(request: &'p Request, writer: W, out: &'p mut Output) -> Self {
         let mut needs = writer.needs();
@@ -66,7 +56,8 @@ impl<'p, W: Writer> Producer<'p, W> {
             kinds: request.events.iter().fold(0, |kinds, &kind| kinds | 1 << kind as u8),
             skipped: [request.every.unwrap_or(1) - 1; _],
             sieve: Sieve::new(&request.filter),
-            stacks: (needs.stacks || request.has(EventKind::Call)).then(|| Stacks::new(needs.tree)),
+            stacks: (needs.stacks || request.has(EventKind::Call))
+                .then(|| Stacks::new(needs.tree, request.has(EventKind::Call))),
             branches: VecDeque::new(),
             other_branches: FxHashMap::default(),
             open_calls: FxHashMap::default(),
@@ -116,6 +107,7 @@ impl<'p, W: Writer> Producer<'p, W> {
     }
 
     /// Makes `call` events of what has happened to the thread's stack, just before that count.
+    #[inline(never)]
     pub(super) fn report_calls(
         &mut self,
         view: &View,
@@ -127,7 +119,7 @@ impl<'p, W: Writer> Producer<'p, W> {
             return Ok(());
         };
         let mut changes = std::mem::take(&mut stacks.changes);
-        let is_shown = self.wants(EventKind::Call) && view.is_open && running.is_selected;
+        let is_shown = view.is_open && running.is_selected;
         for change in changes.drain(..).filter(|_| is_shown) {
             let (frame, depth) = (change.frame, change.depth);
             if !frame.caller.into_iter().chain([frame.start]).any(|(site, _)| view.code[site].is_selected) {
@@ -184,7 +176,7 @@ impl<'p, W: Writer> Producer<'p, W> {
             stacks.weigh((in_range & completed).count_ones().into());
         }
 
-        let mut visited = if self.needs.branches { branches } else { 0 };
+        let (mut visited, mut is_event) = (if self.needs.branches { branches } else { 0 }, false);
         if self.wants(EventKind::Branch) {
             visited |= branches & shown;
         }
@@ -194,16 +186,21 @@ impl<'p, W: Writer> Producer<'p, W> {
             self.events += count;
             self.stacks.as_mut().expect("they have the tree").weigh(count);
         } else if has_instructions {
-            return indices(visited | shown)
-                .try_for_each(|index| self.instruction(view, ran, block, index, true));
+            (visited, is_event) = (visited | shown, true);
         } else {
             *skipped = skipped.saturating_sub(count);
         }
-        if self.wants(EventKind::Memory) && visited == 0 && shown == in_range {
-            return self.accesses(view, ran, &block.sites, range);
+        if self.wants(EventKind::Memory) {
+            if visited == 0 && shown == in_range {
+                return self.accesses(view, ran, &block.sites, range);
+            }
+            visited |= shown;
         }
-        visited |= if self.wants(EventKind::Memory) { shown } else { 0 };
-        indices(visited).try_for_each(|index| self.instruction(view, ran, block, index, false))
+        while visited != 0 {
+            self.instruction(view, ran, block, visited.trailing_zeros() as usize, is_event)?;
+            visited &= visited - 1;
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -294,35 +291,25 @@ impl<'p, W: Writer> Producer<'p, W> {
         sites: &[SiteId],
         range: Range<usize>,
     ) -> Result<(), Error> {
-        // The elements of a move are read and written in turn.
-        let (mut result, mut source) = (Ok(()), None);
-        ran.accesses(range, |access| {
-            let site = sites[usize::from(access.instruction)];
-            let written = match access.count {
-                _ if result.is_err() => return,
-                1 => self.element(view, ran, site, access),
-                _ if !access.is_write => return source = Some(*access),
-                _ => self.elements(view, ran, site, [source.take(), Some(*access)]),
-            };
-            if written.is_err() {
-                result = written;
-            }
-        });
-        result
+        for access in ran.usual_accesses(range) {
+            self.element(view, ran, sites[usize::from(access.instruction)], &access)?;
+        }
+        if ran.other_accesses().len() == 0 { Ok(()) } else { self.other_accesses(view, ran, sites[0]) }
     }
 
     #[inline(never)]
-    fn elements(
-        &mut self,
-        view: &mut View,
-        ran: &Ran,
-        site: SiteId,
-        accesses: [Option<Access>; 2],
-    ) -> Result<(), Error> {
-        let count = accesses[1].map_or(0, |access| access.count);
-        let elements =
-            (0..count).flat_map(|index| accesses.iter().flatten().map(move |access| access.element(index)));
-        elements.into_iter().try_for_each(|element| self.element(view, ran, site, &element))
+    fn other_accesses(&mut self, view: &mut View, ran: &Ran, site: SiteId) -> Result<(), Error> {
+        let mut accesses = ran.other_accesses();
+        while let Some(access) = accesses.next() {
+            // The elements of a move are read and written in turn.
+            let written = (access.count != 1 && !access.is_write).then(|| accesses.next()).flatten();
+            for index in 0..access.count {
+                for access in [Some(&access), written.as_ref()].into_iter().flatten() {
+                    self.element(view, ran, site, &access.element(index))?;
+                }
+            }
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -332,14 +319,12 @@ impl<'p, W: Writer> Producer<'p, W> {
         {
             return Ok(());
         }
-        let datum = self.needs.variables.then(|| view.datum(ran, site, access)).flatten();
-        self.emit_at(
-            view,
-            ran,
-            site,
-            access.instruction.into(),
-            What::Memory { access, datum: datum.as_ref() },
-        )
+        let index = access.instruction.into();
+        if !self.needs.variables {
+            return self.emit_at(view, ran, site, index, What::Memory { access, datum: None });
+        }
+        let datum = view.datum(ran, site, access);
+        self.emit_at(view, ran, site, index, What::Memory { access, datum: datum.as_ref() })
     }
 }
 
@@ -356,15 +341,15 @@ fn operands(view: &mut View, ran: &Ran, site: SiteId, index: usize) -> Vec<Opera
         }));
     }
     if view.code[site].instruction.op_kinds().any(|kind| kind == iced_x86::OpKind::Memory) {
-        ran.accesses(index..index + 1, |access| {
-            let datum = view.datum(ran, site, access).filter(|_| !access.is_automatic);
+        for access in ran.accesses(index..index + 1).filter(|access| !access.is_automatic) {
+            let (datum, is_write) = (view.datum(ran, site, &access), access.is_write);
             operands.extend(datum.map(|datum| Operand {
                 register: None,
-                is_write: access.is_write,
+                is_write,
                 value: datum.value(access.value),
                 datum,
             }));
-        });
+        }
     }
     operands.sort_by_key(|operand| operand.is_write);
     operands
@@ -417,7 +402,9 @@ impl<W: Writer> Sink for Producer<'_, W> {
         for stretch in block.note.stretches.iter().take_while(|stretch| stretch.instructions.start < len) {
             let Range { start, end } = stretch.instructions;
             self.stacks.as_mut().expect("there are").enter(view, ran, &block.sites, stretch);
-            self.report_calls(view, &view.running, ran.first + start as u64, ran.idle_time)?;
+            if self.wants(EventKind::Call) {
+                self.report_calls(view, &view.running, ran.first + start as u64, ran.idle_time)?;
+            }
             self.instructions(view, ran, block, start..end.min(len))?;
         }
         self.stacks.as_mut().expect("there are").leave(&view.code, ran, &block.sites);

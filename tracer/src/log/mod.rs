@@ -5,7 +5,7 @@
 //!
 //! | Word | Holds |
 //! |---|---|
-//! | 0 | the path's number, how much of it completed, and the budget at its start |
+//! | 0 | the path's number, how much of it completed, the budget at its start, and the record's length |
 //! | 1 | the address of its page |
 //! | 2… | addresses, values and registers, up to those of the last instruction that completed |
 //!
@@ -21,12 +21,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use self::noted::Notes;
-pub use self::path::{Detail, LoggedInstruction, LoggedPath, Offsets};
+pub use self::path::{AccessSlot, Detail, LoggedInstruction, LoggedPath, Offsets};
 pub use self::ran::{Access, Ran};
 use crate::mapping::Mapping;
 use crate::ram::HostView;
 
-/// The most instructions to give logged code at a time, so that records are read while they are cached.
+/// The most instructions to give logged code at a time, so that records are read while they are cached,
+/// and the budget fits a header's 16 bits.
 pub(crate) const SLICE: u64 = 1 << 14;
 /// The most words that one instruction adds, with a header.
 pub(crate) const INSTRUCTION_WORDS: usize = 48;
@@ -36,9 +37,9 @@ const FULL: usize = 64 << 10;
 /// Generated code overruns a slice by less than half of this one.
 const CAPACITY: usize = FULL + 8 * INSTRUCTION_WORDS * 2 * SLICE as usize;
 
-/// The low half of a record's first word.
-pub(crate) fn header(path: u32, len: usize, turns_off: bool) -> u32 {
-    path << 8 | (len as u32) << 1 | u32::from(turns_off)
+/// A record's first word, but for the budget in bits 32 to 47.
+pub(crate) fn header(path: u32, len: usize, turns_off: bool, words: u16) -> u64 {
+    u64::from(words) << 48 | u64::from(path) << 8 | (len as u64) << 1 | u64::from(turns_off)
 }
 
 /// Records that count from one number of instructions.
@@ -135,7 +136,7 @@ impl Log {
                 let ran = Ran {
                     path,
                     len,
-                    first: segment.end.wrapping_add_signed(!(first.cast_signed() >> 32)),
+                    first: segment.end.wrapping_add_signed(!i64::from((first >> 32) as i16)),
                     idle_time: segment.idle_time,
                     page: u64::from_le_bytes(page),
                     turns_off: first & 1 != 0,
@@ -145,7 +146,7 @@ impl Log {
                     ram: self.ram,
                 };
                 visit(client, &ran, note)?;
-                words = &words[path.words_of(len).into()..];
+                words = &words[(first >> 48) as usize..];
             }
         }
         add_paths(paths, client, usize::MAX)?;

@@ -42,21 +42,22 @@ pub struct LoggedInstruction {
     pub offset: u16,
     pub bytes: InstructionBytes,
     /// Whether the path goes on at this jump's target.
-    pub(crate) taken: bool,
+    pub taken: bool,
     /// How many words, accesses and registers there are up to and including its own.
     pub(crate) words: u16,
     pub(crate) accesses: u16,
     pub(crate) registers: u16,
 }
 
+/// An [access](super::Access) that an instruction makes whenever it completes.
 #[derive(Clone, Copy)]
-pub(crate) struct AccessSlot {
-    pub(crate) instruction: u8,
-    pub(crate) size: u8,
-    pub(crate) is_write: bool,
-    pub(crate) rewrites: bool,
-    /// The guest's address, and then the host's.
-    pub(crate) address: u16,
+pub struct AccessSlot {
+    pub instruction: u8,
+    pub size: u8,
+    pub is_write: bool,
+    pub rewrites: bool,
+    /// The [word](super::Ran::word) with its address. The next has the host's.
+    pub address: u16,
     pub(crate) value: Option<u16>,
 }
 
@@ -74,8 +75,9 @@ pub struct LoggedPath {
     pub ring: Ring,
     pub physical_page: PhysicalAddress,
     pub instructions: Vec<LoggedInstruction>,
+    /// In order. A record may have [others](super::Ran::other_accesses).
+    pub accesses: Vec<AccessSlot>,
     pub(crate) number: u32,
-    pub(crate) accesses: Vec<AccessSlot>,
     pub(crate) registers: Vec<RegisterSlot>,
     /// The stack pointer after the last instruction, and where it has gone.
     pub(crate) stack: Option<u16>,
@@ -138,6 +140,7 @@ impl LoggedPath {
     }
 }
 
+#[inline]
 pub(crate) fn register_bytes(register: Register) -> usize {
     if register.is_vector_register() { 32 } else { 8 }
 }

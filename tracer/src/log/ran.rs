@@ -58,7 +58,8 @@ pub struct Ran<'a> {
     pub idle_time: u64,
     /// The guest address of the path's page.
     pub page: u64,
-    pub(super) turns_off: bool,
+    /// Whether the last one has jumped the other way than the path does.
+    pub turns_off: bool,
     pub(super) words: &'a [[u8; 8]],
     pub(super) notes: &'a Notes,
     pub(super) noted: Range<usize>,
@@ -66,11 +67,15 @@ pub struct Ran<'a> {
 }
 
 impl<'a> Ran<'a> {
-    #[inline]
-    fn word(&self, index: u16) -> u64 {
+    /// That with the address of the page.
+    pub const PAGE_WORD: u16 = 1;
+
+    #[inline(always)]
+    pub fn word(&self, index: u16) -> u64 {
         u64::from_le_bytes(self.words[usize::from(index)])
     }
 
+    #[inline]
     fn bytes(&self, first_word: u16, len: usize) -> &'a [u8] {
         &self.words[first_word.into()..].as_flattened()[..len]
     }
@@ -106,20 +111,32 @@ impl<'a> Ran<'a> {
         before(instructions.start)..before(instructions.end)
     }
 
-    /// Visits the accesses of those instructions, in order.
+    /// The accesses of those instructions, in order.
     #[inline(always)]
-    pub fn accesses(&self, instructions: Range<usize>, mut visit: impl FnMut(&Access<'a>)) {
-        let completed = instructions.start..instructions.end.min(self.len);
-        let slots = &self.path.accesses[self.slots(completed, |instruction| instruction.accesses)];
-        slots.iter().for_each(|slot| visit(&self.access(slot)));
-        if !self.noted.is_empty() {
-            self.visit_noted(&mut visit);
-        }
+    pub fn accesses(&self, instructions: Range<usize>) -> impl Iterator<Item = Access<'a>> {
+        self.usual_accesses(instructions).chain(self.other_accesses())
     }
 
-    #[cold]
-    fn visit_noted(&self, visit: &mut dyn FnMut(&Access<'a>)) {
-        self.noted.clone().for_each(|index| visit(&self.notes.get(index)));
+    /// Those that the path has slots for.
+    #[inline(always)]
+    pub fn usual_accesses(&self, instructions: Range<usize>) -> impl Iterator<Item = Access<'a>> {
+        let completed = instructions.start..instructions.end.min(self.len);
+        self.path.accesses[self.slots(completed, |instruction| instruction.accesses)]
+            .iter()
+            .map(|slot| self.access(slot))
+    }
+
+    /// Only a path of one instruction and no slots has any.
+    #[inline(always)]
+    pub fn other_accesses(&self) -> impl ExactSizeIterator<Item = Access<'a>> + use<'a> {
+        let notes = self.notes;
+        self.noted.clone().map(|index| notes.get(index))
+    }
+
+    /// Of the access whose address is in that word.
+    #[inline(always)]
+    pub fn physical(&self, word: u16) -> u64 {
+        self.ram.physical_address(self.word(word + 1))
     }
 
     #[inline(always)]
@@ -127,7 +144,7 @@ impl<'a> Ran<'a> {
         Access {
             instruction: slot.instruction,
             address: self.word(slot.address),
-            physical: self.ram.physical_address(self.word(slot.address + 1)),
+            physical: self.physical(slot.address),
             size: slot.size.into(),
             count: 1,
             is_backward: false,
@@ -140,6 +157,7 @@ impl<'a> Ran<'a> {
 
     /// The bytes of a register before or after an instruction that has completed, if the
     /// [detail](super::Detail) has it. FS and GS give their bases.
+    #[inline]
     pub fn register(&self, index: usize, register: Register, is_after: bool) -> Option<&'a [u8]> {
         let (whole, own) = (register.full_register(), index..self.len.min(index + 1));
         let slots = &self.path.registers[self.slots(own, |instruction| instruction.registers)];

@@ -7,7 +7,7 @@ use super::config::SetupError;
 use crate::counts::{CodeLabel, Executed};
 use crate::emulate::{Attempt, Trap};
 use crate::log::path::register_bytes;
-use crate::log::{Detail, Log, LoggedPath, Offsets, header};
+use crate::log::{Detail, Log, LoggedPath, Offsets, Ran, header};
 use crate::mmu::ViewId;
 use crate::ram::Frame;
 use crate::translate::sites::Place;
@@ -135,7 +135,7 @@ impl Machine {
         }
         if result.is_ok() || self.core.notes.as_ref().is_some_and(|notes| !notes.is_empty()) {
             let (stack, target) = (self.core.registers[crate::Gpr::Rsp], self.core.registers.ip);
-            for (word, value) in [(Some(1), page), (path.stack, stack), (path.target, target)] {
+            for (word, value) in [(Some(Ran::PAGE_WORD), page), (path.stack, stack), (path.target, target)] {
                 logger.log.free()[usize::from(word.expect("a step has them"))] = value.to_le_bytes();
             }
             let cursor = end_record(&mut logger.log, path, result.is_ok().into(), matches!(result, Ok(true)));
@@ -195,6 +195,7 @@ impl Machine {
 
 /// Writes the header of a record that counts from its segment's end. Returns the cursor after it.
 fn end_record(log: &mut Log, path: &LoggedPath, len: usize, turns_off: bool) -> u64 {
-    log.free()[0] = (u64::MAX << 32 | u64::from(header(path.number, len, turns_off))).to_le_bytes();
-    log.cursor() + 8 * u64::from(path.words_of(len))
+    let words = path.words_of(len);
+    log.free()[0] = (0xffff << 32 | header(path.number, len, turns_off, words)).to_le_bytes();
+    log.cursor() + 8 * u64::from(words)
 }

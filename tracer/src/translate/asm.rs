@@ -190,11 +190,6 @@ impl<'a> Assembler<'a> {
         }
     }
 
-    /// Stores the low 32 bits.
-    pub(super) fn store_half(&mut self, to: Mem, from: Reg) {
-        self.encode(&[], Width::Default, &[0x89], from, to.into());
-    }
-
     /// Stores all of a YMM register.
     pub(super) fn store_vector(&mut self, to: Mem, from: u8) {
         self.emit(Encoding::vector_store(to, Reg(from)));

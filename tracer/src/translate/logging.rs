@@ -15,7 +15,7 @@ use super::share::Role;
 use super::sites::Access;
 use crate::counts::catalog::Prefix;
 use crate::log::path::AccessSlot;
-use crate::log::{Detail, LoggedPath, header};
+use crate::log::{Detail, LoggedPath, Ran, header};
 use crate::runtime::layout::Context;
 
 pub(super) struct Logging {
@@ -56,7 +56,7 @@ impl Emitter<'_> {
         if self.logging.is_some() {
             self.load_code_address(0);
             self.asm.load(A, B);
-            self.log_first_scratch(1);
+            self.log_first_scratch(Ran::PAGE_WORD);
         }
     }
 
@@ -172,13 +172,10 @@ impl Emitter<'_> {
             self.log_first_scratch(word);
         }
         let &mut LoggedPath { number, words, .. } = self.logged_path();
-        let first = self.log_word(0);
-        self.asm.store_constant(
-            Width::Default,
-            first,
-            header(number, prefix.len.into(), prefix.turns_off).cast_signed(),
-        );
-        self.asm.store_half(Mem::at(B, 4), BUDGET);
+        let (header, first) = (header(number, prefix.len.into(), prefix.turns_off, words), self.log_word(0));
+        self.asm.store_constant(Width::Default, first, header as i32);
+        self.asm.store_constant(Width::Default, Mem::at(B, 4), (header >> 32) as i32);
+        self.asm.store_word(Mem::at(B, 4).into(), BUDGET);
         self.asm.lea(B, Mem::at(B, 8 * i32::from(words)));
         self.asm.store(self.cursor(), B);
     }

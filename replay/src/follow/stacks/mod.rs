@@ -130,13 +130,14 @@ pub(crate) struct Stacks {
     set_aside: FxHashMap<(SpaceId, u64), Vec<Frame>>,
     /// If the client wants one.
     pub(crate) tree: Option<Tree>,
-    /// The client takes them after each call.
+    /// If it wants these, it takes them after each call.
     pub(crate) changes: Vec<Change>,
+    has_changes: bool,
 }
 
 impl Stacks {
-    pub(crate) fn new(has_tree: bool) -> Self {
-        Self { tree: has_tree.then(Tree::default), ..Self::default() }
+    pub(crate) fn new(has_tree: bool, has_changes: bool) -> Self {
+        Self { tree: has_tree.then(Tree::default), has_changes, ..Self::default() }
     }
 
     /// Adds to the running thread's weight, and to that of its stack in the tree.
@@ -168,7 +169,7 @@ impl Stacks {
     }
 
     /// Call after the last stretch.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn leave(&mut self, code: &Code, ran: &Ran, sites: &[SiteId]) {
         let Some(stack) = ran.stack() else { return };
         let (site, ip) = (sites[ran.len - 1], ran.ip(ran.len - 1));
@@ -179,9 +180,7 @@ impl Stacks {
                 stack,
                 resume: ip.wrapping_add(code[site].length()),
             },
-            Flow::Return => Pending::Return(
-                stack.wrapping_add_signed(-i64::from(code[site].instruction.stack_pointer_increment())),
-            ),
+            Flow::Return => Pending::Return(stack.wrapping_sub(code[site].popped.into())),
             Flow::IndirectJump => Pending::Jump(stack),
             _ => return,
         };
@@ -341,6 +340,7 @@ impl Stacks {
         }
     }
 
+    #[inline(always)]
     fn push(&mut self, mut frame: Frame, is_real: bool) {
         self.truncate(MAX_DEPTH - 1, true);
         let Thread { frames, root, weight, last, .. } = &mut self.running;
@@ -348,14 +348,16 @@ impl Stacks {
             frame.node = tree.child(frames.last().map(|below| below.node).or(*root), frame.function);
         }
         frame.weight = *weight;
-        self.changes.push(Change {
-            frame,
-            is_start: true,
-            is_real,
-            depth: frames.len(),
-            last: *last,
-            weight: *weight,
-        });
+        if self.has_changes {
+            self.changes.push(Change {
+                frame,
+                is_start: true,
+                is_real,
+                depth: frames.len(),
+                last: *last,
+                weight: *weight,
+            });
+        }
         frames.push(frame);
     }
 
@@ -365,14 +367,16 @@ impl Stacks {
         while frames.len() > depth
             && let Some(frame) = frames.pop()
         {
-            self.changes.push(Change {
-                frame,
-                is_start: false,
-                is_real,
-                depth: frames.len(),
-                last: *last,
-                weight: *weight,
-            });
+            if self.has_changes {
+                self.changes.push(Change {
+                    frame,
+                    is_start: false,
+                    is_real,
+                    depth: frames.len(),
+                    last: *last,
+                    weight: *weight,
+                });
+            }
         }
     }
 }

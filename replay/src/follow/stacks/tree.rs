@@ -13,6 +13,8 @@ pub(crate) struct Node {
     pub(crate) function: FunctionId,
     /// For the client to count in.
     pub(crate) weight: u64,
+    /// The child that was last asked for, which mostly is again.
+    last_child: Option<(FunctionId, NodeId)>,
 }
 
 #[derive(Default)]
@@ -24,10 +26,19 @@ pub(crate) struct Tree {
 impl Tree {
     #[inline]
     pub(super) fn child(&mut self, parent: Option<NodeId>, function: FunctionId) -> NodeId {
-        *self.children.entry((parent, function)).or_insert_with(|| {
-            self.nodes.push(Node { parent, function, weight: 0 });
+        match parent.and_then(|parent| self.nodes[parent].last_child) {
+            Some((last, child)) if last == function => child,
+            _ => self.other_child(parent, function),
+        }
+    }
+
+    fn other_child(&mut self, parent: Option<NodeId>, function: FunctionId) -> NodeId {
+        let child = *self.children.entry((parent, function)).or_insert_with(|| {
+            self.nodes.push(Node { parent, function, weight: 0, last_child: None });
             self.nodes.len() - 1
-        })
+        });
+        parent.into_iter().for_each(|parent| self.nodes[parent].last_child = Some((function, child)));
+        child
     }
 
     /// Each node's weight with that of all below it.

@@ -36,7 +36,8 @@ impl Geometry {
                 "a line is a power of two from 16 to 4096 bytes, and the size is a multiple of it".to_owned()
             );
         }
-        Self { lines: size / line_bytes, ways, line_bytes }.checked()
+        let geometry = Self { lines: size / line_bytes, ways, line_bytes }.checked()?;
+        Some(geometry).filter(|it| it.lines > it.ways).ok_or("a cache has at least two sets".to_owned())
     }
 
     /// From `ENTRIES,WAYS`.
@@ -63,7 +64,7 @@ pub(super) struct Cache {
     /// Set after set, each from its most recently used line on.
     lines: Vec<u64>,
     ways: usize,
-    set_mask: u64,
+    pub(super) set_mask: u64,
     pub(super) line_bits: u32,
 }
 
@@ -83,7 +84,7 @@ impl Cache {
         (line & self.set_mask) as usize * self.ways
     }
 
-    /// Whether the line is there. Using it would change nothing.
+    /// Whether the line is there, and using it would change nothing.
     #[inline(always)]
     pub(super) fn is_latest(&self, line: u64) -> bool {
         self.lines[self.set_of(line)] == line
@@ -96,9 +97,6 @@ impl Cache {
     /// Uses a line, and returns whether it was missing.
     #[inline(always)]
     pub(super) fn misses(&mut self, line: u64) -> bool {
-        if self.is_latest(line) {
-            return false;
-        }
         let (set, mut moved) = (self.set_of(line), line);
         for way in &mut self.lines[set..][..self.ways] {
             moved = std::mem::replace(way, moved);
@@ -118,7 +116,7 @@ mod tests {
     #[test]
     fn a_miss_is_what_the_reuse_distance_says() {
         let mut random = fastrand::Rng::with_seed(3);
-        for text in ["1K,1,64", "1K,4,32", "768,12,64"] {
+        for text in ["1K,1,64", "1K,4,32", "1536,12,64"] {
             let geometry = Geometry::of_cache(text).unwrap();
             let (mut cache, mut used, sets) =
                 (Cache::new(geometry), Vec::new(), geometry.lines / geometry.ways);

@@ -1,6 +1,7 @@
 //! A model of a CPU's caches, TLBs and branch prediction. `docs/profiles.md` says what it can and cannot tell.
 //!
 //! The first-level caches and the TLBs go by address space and virtual address, the last level by physical address.
+//! A TLB is not asked about the line that its cache has last used in a set.
 
 mod cache;
 mod predictor;
@@ -15,6 +16,7 @@ use self::predictor::Predictor;
 use super::costs::{Cost, Costs};
 use crate::follow::{Code, Flow, SiteId};
 
+const NO_LINE: u64 = u64::MAX;
 const HUGE_PAGE_BITS: u32 = 21;
 /// Keeps the number of a huge page from those of the small ones.
 const HUGE: u64 = 1 << 60;
@@ -43,22 +45,61 @@ impl fmt::Display for Model {
     }
 }
 
-/// What a path gives the model to do whatever its operands, each with the index of its instruction.
+/// A fetch or an access: the bytes from a record's word plus `first` to that plus `last`.
+#[derive(Clone, Copy)]
+struct Probe {
+    word: u16,
+    first: u16,
+    last: u16,
+    instruction: u8,
+    is_data: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Conditional {
+    offset: u16,
+    instruction: u8,
+    is_taken: bool,
+}
+
+/// What a path gives the model to do.
 pub(super) struct Plan {
-    /// Where in the page an instruction begins or ends, if that is in another line than the one before.
-    fetches: Vec<(u8, u16)>,
-    conditionals: Vec<(u8, u16)>,
-    /// That of the last instruction.
+    probes: Box<[Probe]>,
+    conditionals: Box<[Conditional]>,
+    /// Of the last instruction: what it does, and where in the page it ends.
     flow: Flow,
-    end: u64,
+    end: u16,
+}
+
+/// How much of a plan the first instructions of its path take.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Extent {
+    probes: u16,
+    conditionals: u8,
+    is_whole: bool,
+}
+
+/// The first level and the TLB, for instructions or for data.
+struct Side {
+    cache: Cache,
+    tlb: Cache,
+    /// By set: the line that was last used, unless the address space has changed since. Using it again changes
+    /// nothing, and most uses are such.
+    latest: Box<[u64]>,
+    misses: [Cost; 2],
+}
+
+impl Side {
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "a geometry is bounded")]
+    fn latest(&mut self, address: u64) -> &mut u64 {
+        &mut self.latest[(address >> self.cache.line_bits & self.cache.set_mask) as usize]
+    }
 }
 
 pub(super) struct Simulator {
-    i1: Cache,
-    d1: Cache,
+    sides: [Side; 2],
     ll: Cache,
-    itlb: Cache,
-    dtlb: Cache,
     predictor: Predictor,
     /// What tells the running address space's lower half from those of the others.
     space: u64,
@@ -66,125 +107,159 @@ pub(super) struct Simulator {
 
 impl Simulator {
     pub(super) fn new(model: &Model) -> Self {
-        let [i1, d1, ll, itlb, dtlb] = [model.i1, model.d1, model.ll, model.itlb, model.dtlb].map(Cache::new);
-        Self { i1, d1, ll, itlb, dtlb, predictor: Predictor::new(), space: 0 }
+        let side = |cache: Geometry, tlb, misses| {
+            let latest = (0..cache.lines / cache.ways).map(|_| NO_LINE).collect();
+            Side { cache: Cache::new(cache), tlb: Cache::new(tlb), latest, misses }
+        };
+        let sides = [
+            side(model.i1, model.itlb, [Cost::I1Misses, Cost::ItlbMisses]),
+            side(model.d1, model.dtlb, [Cost::D1Misses, Cost::DtlbMisses]),
+        ];
+        Self { sides, ll: Cache::new(model.ll), predictor: Predictor::new(), space: 0 }
     }
 
     pub(super) fn switch_to(&mut self, space: coverage_db::SpaceId) {
-        self.space = u64::from(space.0 & 0xffff) << 47;
+        let space = u64::from(space.0 & 0xffff) << 47;
+        if std::mem::replace(&mut self.space, space) != space {
+            self.sides.iter_mut().for_each(|side| side.latest.fill(NO_LINE));
+        }
     }
 
-    #[inline(always)]
-    fn tagged(&self, address: u64) -> u64 {
-        if address.cast_signed() < 0 { address } else { address | self.space }
-    }
-
-    pub(super) fn plan(&self, code: &Code, path: &LoggedPath, sites: &[SiteId]) -> Plan {
-        let (mut fetches, mut conditionals, mut end) = (Vec::<(u8, u16)>::new(), Vec::new(), 0);
+    /// With the extent up to each instruction.
+    pub(super) fn plan(&self, code: &Code, path: &LoggedPath, sites: &[SiteId]) -> (Plan, Vec<Extent>) {
+        let (mut probes, mut conditionals, mut extents, mut fetched) =
+            (Vec::new(), Vec::new(), Vec::new(), None);
+        let (line_bits, mut end) = (self.sides[0].cache.line_bits, 0);
         for ((index, instruction), &site) in (0..).zip(&path.instructions).zip(sites) {
             end =
                 instruction.offset + u16::try_from(instruction.bytes.as_slice().len()).expect("it is short");
-            for offset in [instruction.offset, end.saturating_sub(1)] {
-                let is_new = fetches
-                    .last()
-                    .is_none_or(|last| last.1 >> self.i1.line_bits != offset >> self.i1.line_bits);
-                fetches.extend(is_new.then_some((index, offset)));
+            let (first, last) = (instruction.offset, end - 1);
+            // Where it begins in the line before, that has just been fetched.
+            let first = if fetched == Some(first >> line_bits) { last } else { first };
+            if fetched.replace(last >> line_bits) != Some(first >> line_bits) {
+                probes.push(Probe { word: Ran::PAGE_WORD, first, last, instruction: index, is_data: false });
             }
-            conditionals
-                .extend((code[site].flow == Flow::Conditional).then_some((index, instruction.offset)));
+            let slots = path.accesses.iter().filter(|slot| slot.instruction == index && !slot.rewrites);
+            probes.extend(slots.map(|slot| Probe {
+                word: slot.address,
+                first: 0,
+                last: u16::from(slot.size) - 1,
+                instruction: index,
+                is_data: true,
+            }));
+            if code[site].flow == Flow::Conditional {
+                conditionals.push(Conditional {
+                    offset: instruction.offset,
+                    instruction: index,
+                    is_taken: instruction.taken,
+                });
+            }
+            let (probes, conditionals) = (probes.len().try_into(), conditionals.len().try_into());
+            let (probes, conditionals) = probes.ok().zip(conditionals.ok()).expect("paths are short");
+            extents.push(Extent { probes, conditionals, is_whole: usize::from(index) + 1 == sites.len() });
         }
-        Plan {
-            fetches,
-            conditionals,
-            flow: sites.last().map_or(Flow::Next, |&site| code[site].flow),
-            end: end.into(),
-        }
+        let flow = sites.last().map_or(Flow::Next, |&site| code[site].flow);
+        (Plan { probes: probes.into(), conditionals: conditionals.into(), flow, end }, extents)
     }
 
-    /// Fetches the instructions and predicts their branches. `charge` hears of each miss, with its instruction.
+    /// Runs all but the [other accesses](Ran::other_accesses). `charge` hears of each miss with the index of its
+    /// instruction, and for data the word with its address.
     #[inline(always)]
     pub(super) fn run(
         &mut self,
         machine: &Machine,
         ran: &Ran,
-        plan: &Plan,
-        mut charge: impl FnMut(usize, Cost),
+        (plan, extent): (&Plan, Extent),
+        mut charge: impl FnMut(u8, Option<u16>, Cost),
     ) {
-        let (page, mut missed) = (self.tagged(ran.page), None);
-        if tlb_misses(&mut self.itlb, machine, ran.page, page) {
-            charge(0, Cost::ItlbMisses);
-        }
-        for &(index, offset) in plan.fetches.iter().take_while(|it| usize::from(it.0) < ran.len) {
-            if self.i1.misses(page.wrapping_add(offset.into()) >> self.i1.line_bits) {
-                let misses_last =
-                    self.ll.misses((ran.path.physical_page.0 + u64::from(offset)) >> self.ll.line_bits);
-                // An instruction in two lines misses once.
-                if missed.replace(index) != Some(index) {
-                    charge(index.into(), Cost::I1Misses);
-                    misses_last.then(|| charge(index.into(), Cost::LlMisses));
+        for probe in &plan.probes[..extent.probes.into()] {
+            let (side, base) = (&mut self.sides[usize::from(probe.is_data)], ran.word(probe.word));
+            let (first, last) = (base.wrapping_add(probe.first.into()), base.wrapping_add(probe.last.into()));
+            if *side.latest(first) != last >> side.cache.line_bits {
+                let physical = if probe.is_data {
+                    ran.physical(probe.word)
+                } else {
+                    ran.path.physical_page.0 + u64::from(probe.first)
+                };
+                let misses = self.use_lines(machine, probe.is_data, [first, last, physical]);
+                if misses != [0; 3] {
+                    let [own, tlb] = self.sides[usize::from(probe.is_data)].misses;
+                    // It misses once, however many lines it is in.
+                    let costs =
+                        [own, tlb, Cost::LlMisses].into_iter().zip(misses).filter(|&(_, count)| count != 0);
+                    costs.for_each(|(cost, _)| {
+                        charge(probe.instruction, probe.is_data.then_some(probe.word), cost)
+                    });
                 }
             }
         }
-        for &(index, offset) in plan.conditionals.iter().take_while(|it| usize::from(it.0) < ran.len) {
-            if self.predictor.conditional(ran.page + u64::from(offset), ran.is_taken(index.into())) {
-                charge(index.into(), Cost::BranchMisses);
+        let turning = if ran.turns_off { ran.len - 1 } else { usize::MAX };
+        for jump in &plan.conditionals[..extent.conditionals.into()] {
+            let is_taken = jump.is_taken != (usize::from(jump.instruction) == turning);
+            if self.predictor.conditional(ran.page.wrapping_add(jump.offset.into()), is_taken) {
+                charge(jump.instruction, None, Cost::BranchMisses);
             }
         }
-        if plan.flow == Flow::Next || ran.len != ran.path.instructions.len() {
+        if !extent.is_whole {
             return;
         }
-        let next = ran.page.wrapping_add(plan.end);
+        let next = ran.page.wrapping_add(plan.end.into());
+        let is_wrong = match plan.flow {
+            Flow::Return => ran.target().is_some_and(|target| self.predictor.return_to(target)),
+            Flow::IndirectJump | Flow::IndirectCall => {
+                ran.target().is_some_and(|target| self.predictor.indirect(next, target))
+            }
+            _ => false,
+        };
         if matches!(plan.flow, Flow::Call | Flow::IndirectCall) {
             self.predictor.call(next);
         }
-        let is_wrong = match (plan.flow, ran.target()) {
-            (Flow::IndirectJump | Flow::IndirectCall, Some(target)) => self.predictor.indirect(next, target),
-            (Flow::Return, Some(target)) => self.predictor.return_to(target),
-            _ => false,
-        };
         if is_wrong {
-            charge(ran.len - 1, Cost::BranchMisses);
+            charge((ran.len - 1).try_into().expect("paths are short"), None, Cost::BranchMisses);
         }
     }
 
-    #[inline(always)]
-    pub(super) fn access(&mut self, machine: &Machine, access: &Access, costs: &mut Costs) {
-        let first = self.tagged(access.address);
-        let last = first.wrapping_add(u64::from(access.size) * u64::from(access.count) - 1);
-        costs[Cost::DtlbMisses] += u64::from(tlb_misses(&mut self.dtlb, machine, access.address, first));
-        let line = first >> self.d1.line_bits;
-        if line != last >> self.d1.line_bits {
-            self.access_lines(access, line..=last >> self.d1.line_bits, costs);
-        } else if self.d1.misses(line) {
-            costs[Cost::D1Misses] += 1;
-            costs[Cost::LlMisses] += u64::from(self.ll.misses(access.physical >> self.ll.line_bits));
+    /// Returns its misses. An element has at most one of each kind.
+    pub(super) fn access(&mut self, machine: &Machine, access: &Access) -> Costs {
+        let (mut costs, bytes) = (Costs::default(), u64::from(access.size) * u64::from(access.count));
+        let misses = self.use_lines(
+            machine,
+            true,
+            [access.address, access.address.wrapping_add(bytes - 1), access.physical],
+        );
+        for (cost, count) in [Cost::D1Misses, Cost::DtlbMisses, Cost::LlMisses].into_iter().zip(misses) {
+            costs[cost] = count.min(access.count).into();
         }
+        costs
     }
 
-    /// An element misses once, however many lines it is in.
+    /// Returns how many missed the first level, the TLB and the last level.
     #[inline(never)]
-    fn access_lines(&mut self, access: &Access, lines: std::ops::RangeInclusive<u64>, costs: &mut Costs) {
-        let (mut first_level, mut last_level) = (0, 0);
-        for (_, distance) in lines.zip(0u64..).filter(|&(line, _)| self.d1.misses(line)).collect::<Vec<_>>() {
-            first_level += 1;
-            last_level += u64::from(
-                self.ll.misses((access.physical + (distance << self.d1.line_bits)) >> self.ll.line_bits),
-            );
+    fn use_lines(&mut self, machine: &Machine, is_data: bool, [first, last, physical]: [u64; 3]) -> [u16; 3] {
+        let (side, space) =
+            (&mut self.sides[usize::from(is_data)], if first.cast_signed() < 0 { 0 } else { self.space });
+        let (line_bits, mut address) = (side.cache.line_bits, first);
+        let mut misses = [0, tlb_misses(&mut side.tlb, machine, first, first | space).into(), 0];
+        loop {
+            *side.latest(address) = address >> line_bits;
+            if side.cache.misses((address | space) >> line_bits) {
+                misses[0] += 1;
+                misses[2] += u16::from(
+                    self.ll.misses(physical.wrapping_add(address.wrapping_sub(first)) >> self.ll.line_bits),
+                );
+            }
+            if address >> line_bits == last >> line_bits {
+                return misses;
+            }
+            address = address.wrapping_add(1 << line_bits);
         }
-        costs[Cost::D1Misses] += u64::min(first_level, access.count.into());
-        costs[Cost::LlMisses] += u64::min(last_level, access.count.into());
     }
 }
 
 #[inline(always)]
 fn tlb_misses(tlb: &mut Cache, machine: &Machine, address: u64, tagged: u64) -> bool {
     let (small, huge) = (tagged / PAGE_SIZE, HUGE | tagged >> HUGE_PAGE_BITS);
-    !tlb.is_latest(small) && !tlb.is_latest(huge) && tlb_misses_slowly(tlb, machine, address, [small, huge])
-}
-
-#[inline(never)]
-fn tlb_misses_slowly(tlb: &mut Cache, machine: &Machine, address: u64, [small, huge]: [u64; 2]) -> bool {
     let is_huge =
         || tlb.has(huge) || machine.page_size(VirtualAddress(address)).is_some_and(|size| size > PAGE_SIZE);
-    tlb.misses(if !tlb.has(small) && is_huge() { huge } else { small })
+    !tlb.is_latest(small) && tlb.misses(if !tlb.has(small) && is_huge() { huge } else { small })
 }

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::io::Write;
 
+use coverage_db::SpaceId;
+use guest::linux::ThreadId;
 use reports::text::{printable, shell_line, without_formula};
 use serde_json::json;
 
@@ -12,18 +14,34 @@ use crate::follow::Code;
 use crate::follow::stacks::{Spot, Stacks};
 use crate::trace::Output;
 use crate::trace::event::{Event, Jump, Operand};
-use crate::trace::fields::{Field, Name, Value, Values};
+use crate::trace::fields::{Basis, Field, Name, Value, Values};
+
+/// Fields in a row that have one basis.
+struct Group {
+    basis: Basis,
+    fields: Vec<Field>,
+    /// What has been written for them: by site, or for the last thread.
+    written: Vec<Option<Box<[u8]>>>,
+}
 
 pub(super) struct Rows {
     format: Format,
     fields: Vec<Field>,
+    groups: Vec<Group>,
     values: Values,
-    has_begun: bool,
+    /// That of the last event.
+    thread: Option<(ThreadId, SpaceId)>,
 }
 
 impl Rows {
     pub(super) fn new(format: Format, fields: Vec<Field>) -> Self {
-        Self { format, fields, values: Values::new(), has_begun: false }
+        let group = |fields: &[Field]| Group {
+            basis: fields[0].basis(),
+            fields: fields.to_vec(),
+            written: Vec::new(),
+        };
+        let groups = fields.chunk_by(|a, b| a.basis() == b.basis()).map(group).collect();
+        Self { format, fields, groups, values: Values::new(), thread: None }
     }
 }
 
@@ -42,45 +60,60 @@ impl Writer for Rows {
 
     fn write(&mut self, code: &Code, stacks: Option<&mut Stacks>, event: &Event, out: &mut Output) {
         let (out, format) = (&mut out.buffer, self.format);
-        if format == Format::Csv && !std::mem::replace(&mut self.has_begun, true) {
+        let thread = Some((event.running.thread, event.running.table.space));
+        let last_thread = std::mem::replace(&mut self.thread, thread);
+        if format == Format::Csv && last_thread.is_none() {
             let _ =
                 writeln!(out, "{}", self.fields.iter().map(|field| field.text).collect::<Vec<_>>().join(","));
         }
+        // Each field is followed by a separator, and the last one is taken back.
         out.extend((format == Format::JsonLines).then_some(b'{'));
-        let mut is_first = true;
-        for field in &self.fields {
-            let value = self.values.get(field.name, code, stacks.as_deref(), event);
-            if format == Format::JsonLines && matches!(value, Value::Absent) {
+        let first = out.len();
+        for Group { basis, fields, written } in &mut self.groups {
+            let index = if *basis == Basis::Site { event.at.0.index() } else { 0 };
+            if let Some(Some(bytes)) =
+                written.get(index).filter(|_| *basis == Basis::Site || last_thread == thread)
+            {
+                out.extend_from_slice(bytes);
                 continue;
             }
-            out.extend((!std::mem::take(&mut is_first)).then_some(if format == Format::Text {
-                b' '
-            } else {
-                b','
-            }));
-            if format == Format::JsonLines {
-                [b"\"", field.text.as_bytes(), b"\":"]
-                    .into_iter()
-                    .for_each(|part| out.extend_from_slice(part));
-                push_json(out, code, value);
-            } else {
-                push_plain(out, code, value, format == Format::Csv);
+            let start = out.len();
+            for field in fields {
+                match (format, self.values.get(field.name, code, stacks.as_deref(), event)) {
+                    (Format::JsonLines, Value::Absent) => continue,
+                    (Format::JsonLines, value) => {
+                        out.push(b'"');
+                        out.extend_from_slice(field.text.as_bytes());
+                        out.extend_from_slice(b"\":");
+                        push_json(out, code, value);
+                    }
+                    (_, value) => push_plain(out, code, value, format == Format::Csv),
+                }
+                out.push(if format == Format::Text { b' ' } else { b',' });
+            }
+            if *basis != Basis::Event {
+                written.resize(written.len().max(index + 1), None);
+                written[index] = Some(out[start..].into());
             }
         }
+        out.truncate(first.max(out.len().saturating_sub(1)));
         out.extend_from_slice(if format == Format::JsonLines { b"}\n" } else { b"\n" });
     }
 }
 
 /// An integer from its lowest byte on, in hexadecimal.
 pub(super) fn push_integer(out: &mut Vec<u8>, bytes: &[u8]) {
-    let used = bytes.iter().rposition(|&byte| byte != 0).map_or(1, |last| last + 1).min(bytes.len());
-    let digits = bytes[..used].iter().rev().flat_map(|byte| [byte >> 4, byte & 15]);
+    const DIGITS: &[u8; 16] = b"0123456789abcdef";
+    let used = bytes.iter().rposition(|&byte| byte != 0).unwrap_or(0);
+    let top = bytes.get(used).copied().unwrap_or(0);
     out.extend_from_slice(b"0x");
-    out.extend(
-        digits
-            .skip(usize::from(used != 0 && bytes[used - 1] < 16))
-            .map(|digit| b"0123456789abcdef"[usize::from(digit)]),
-    );
+    if top >= 16 {
+        out.push(DIGITS[usize::from(top >> 4)]);
+    }
+    out.push(DIGITS[usize::from(top & 15)]);
+    for byte in bytes[..used].iter().rev() {
+        out.extend_from_slice(&[DIGITS[usize::from(byte >> 4)], DIGITS[usize::from(byte & 15)]]);
+    }
 }
 
 fn is_plain(text: &str) -> bool {

@@ -1,7 +1,10 @@
 //! A line for each event, for people.
 
-use std::fmt::Write;
+use std::io::Write;
 
+use coverage_db::SpaceId;
+use guest::linux::ThreadId;
+use guest::moments::MomentNumber;
 use iced_x86::Register;
 use reports::text::{printable, shell_line};
 use symbols::Datum;
@@ -19,12 +22,15 @@ const MAX_INDENT: usize = 60;
 
 pub(super) struct Text {
     values: Values,
-    line: String,
+    /// By site: the columns that say where it is, and its instruction.
+    sites: Vec<Option<[String; 2]>>,
+    /// That of the last event, with its column.
+    thread: Option<((ThreadId, SpaceId), String)>,
 }
 
 impl Text {
     pub(super) fn new() -> Self {
-        Self { values: Values::new(), line: String::new() }
+        Self { values: Values::new(), sites: Vec::new(), thread: None }
     }
 }
 
@@ -34,29 +40,44 @@ impl Writer for Text {
     }
 
     fn write(&mut self, code: &Code, _: Option<&mut Stacks>, event: &Event, out: &mut Output) {
-        let (site, running, line) = (event.at.0, event.running, &mut self.line);
-        let id = running.thread.tid.or(running.pid).map(|id| format!("/{id}")).unwrap_or_default();
-        let (moment, thread) =
-            (code.stage.moment(event.count).to_string(), format!("{}{id}", running.command));
-        let mut source = code.function_name(site).as_deref().unwrap_or("-").to_owned();
-        if let Some((file, line)) = code.line(site) {
-            let _ = write!(source, " {}:{line}", file.file_name().unwrap_or_default().display());
-        }
-        let time = format!("{}.{:09}", event.time / 1_000_000_000, event.time % 1_000_000_000);
-        line.clear();
-        let _ = write!(line, "{moment:>10} {time} {thread:<12} {:<28} {source:<36} ", place(code, site));
+        let (site, running, out) = (event.at.0, event.running, &mut out.buffer);
+        self.thread.take_if(|(last, _)| *last != (running.thread, running.table.space));
+        let (_, thread) = self.thread.get_or_insert_with(|| {
+            let id = running.thread.tid.or(running.pid).map(|id| format!("/{id}")).unwrap_or_default();
+            (
+                (running.thread, running.table.space),
+                format!("{:<14}", format!("{}{id}", printable(&running.command))),
+            )
+        });
+        self.sites.resize(self.sites.len().max(site.index() + 1), None);
+        let [place, instruction] = self.sites[site.index()].get_or_insert_with(|| {
+            let line = code
+                .line(site)
+                .map(|(file, line)| format!(" {}:{line}", file.file_name().unwrap_or_default().display()));
+            let source =
+                format!("{}{}", code.function_name(site).as_deref().unwrap_or("-"), line.unwrap_or_default());
+            let place = format!("{:<28} {source:<36}", place(code, site));
+            [printable(&place).into_owned(), self.values.instruction(code, site).unwrap_or_default()]
+        });
+        let _ = match code.stage.moment(event.count) {
+            MomentNumber::Command(count) => write!(out, "{count:>10}"),
+            in_boot => write!(out, "{in_boot}"),
+        };
+        let _ = write!(
+            out,
+            " {}.{:09} {thread} {place} ",
+            event.time / 1_000_000_000,
+            event.time % 1_000_000_000
+        );
         let _ = match event.what {
+            What::Instruction { operands: [], branches: [] } => writeln!(out, "{instruction}"),
             What::Instruction { operands, branches } => {
                 let notes = [operands_in_words(operands), branches_in_words(code, branches)];
-                let instruction = self.values.instruction(code, site).unwrap_or_default();
-                write!(line, "{instruction:<32}").and_then(|()| {
-                    notes.iter().filter(|it| !it.is_empty()).try_for_each(|it| write!(line, " ; {it}"))
-                })
+                let notes: Vec<_> = notes.into_iter().filter(|note| !note.is_empty()).collect();
+                writeln!(out, "{instruction:<32} ; {}", printable(&notes.join(" ; ")))
             }
-            ref what => line.write_str(&in_words(code, what)),
+            ref what => writeln!(out, "{}", printable(in_words(code, what).trim_end())),
         };
-        out.buffer.extend_from_slice(printable(line.trim_end()).as_bytes());
-        out.buffer.push(b'\n');
     }
 }
 

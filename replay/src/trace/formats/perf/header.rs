@@ -22,7 +22,6 @@ const FEATURE_BRANCH_STACK: u32 = 15;
 const IP_TID_TIME: u64 = 0b111;
 const ADDR: u64 = 1 << 3;
 const BRANCH_STACK: u64 = 1 << 11;
-const WEIGHT: u64 = 1 << 14;
 const DATA_SRC: u64 = 1 << 15;
 const IDENTIFIER: u64 = 1 << 16;
 const PHYS_ADDR: u64 = 1 << 19;
@@ -40,8 +39,8 @@ impl Attribute {
         const ANY_BRANCH: u64 = 0b1011;
         // The hardware events for instructions, references to the cache and branches.
         let (name, config, own) = match kind {
-            EventKind::Branch => ("branches", 4, ADDR | BRANCH_STACK),
-            EventKind::Memory => ("mem-accesses", 2, ADDR | WEIGHT | DATA_SRC | PHYS_ADDR),
+            EventKind::Branch => ("branches", 4, BRANCH_STACK),
+            EventKind::Memory => ("mem-accesses", 2, ADDR | DATA_SRC | PHYS_ADDR),
             _ => ("instructions", 1, if request.every.is_some() { BRANCH_STACK } else { 0 }),
         };
         let (has_branches, period) = (own & BRANCH_STACK != 0, request.every.unwrap_or(1));

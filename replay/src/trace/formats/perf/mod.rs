@@ -32,8 +32,8 @@ fn data_source(is_write: bool) -> u64 {
 /// Without the last branches of an instruction.
 pub(super) fn sample_bytes(request: &Request, kind: EventKind) -> u64 {
     let own = match kind {
-        EventKind::Branch => 5,
-        EventKind::Memory => 4,
+        EventKind::Branch => 3,
+        EventKind::Memory => 3,
         _ => 0,
     };
     8 * (4 + u64::from(request.events.len() > 1) + own)
@@ -60,6 +60,28 @@ fn ids(running: &Running) -> u64 {
     let [pid, tid] =
         [running.pid, running.thread.tid].map(|id| u64::from(id.unwrap_or(running.table.space.0)));
     pid | tid << 32
+}
+
+struct Sample {
+    misc: u16,
+    id: Option<u64>,
+    common: [u64; 3],
+}
+
+impl Sample {
+    /// That many words more are to follow its own.
+    #[inline(always)]
+    fn put<const N: usize>(&self, out: &mut Vec<u8>, own: [u64; N], more: usize) {
+        let bytes = 8 * (1 + usize::from(self.id.is_some()) + self.common.len() + N + more);
+        let (header, [ip, ids, time]) = (record_header(RECORD_SAMPLE, self.misc, bytes), self.common);
+        match self.id {
+            Some(id) => {
+                out.extend_from_slice([header, id, ip, ids, time].map(u64::to_le_bytes).as_flattened())
+            }
+            None => out.extend_from_slice([header, ip, ids, time].map(u64::to_le_bytes).as_flattened()),
+        }
+        out.extend_from_slice(own.map(u64::to_le_bytes).as_flattened());
+    }
 }
 
 pub(super) struct Perf {
@@ -115,38 +137,33 @@ impl Writer for Perf {
             self.switch_to(code, event.running, out);
         }
         let out = &mut out.buffer;
-        let mut map = |spot| self.maps.ensure(code, event.running, spot, out);
-        let misc = MISC_EXACT_IP | if map(event.at) == Ring::User { MISC_USER } else { MISC_KERNEL };
-        match event.what {
-            What::Instruction { branches, .. } => {
-                branches.iter().flat_map(|jump| [jump.from, jump.to]).for_each(|spot| _ = map(spot))
-            }
-            What::Branch { target, .. } => _ = map(target),
-            _ => {}
-        }
-
+        let ring = self.maps.ensure(code, event.running, event.at, out);
+        let misc = MISC_EXACT_IP | if ring == Ring::User { MISC_USER } else { MISC_KERNEL };
         // Samples say which attribute is theirs only if there are several.
-        let id = (self.attributes.len() > 1).then_some(event.what.kind() as u64 + 1);
-        let mut put = |own: &[u64], more: usize| {
-            let bytes = 8 * (4 + usize::from(id.is_some()) + own.len() + more);
-            out.extend_from_slice(&record_header(RECORD_SAMPLE, misc, bytes).to_le_bytes());
-            id.inspect(|id| out.extend_from_slice(&id.to_le_bytes()));
-            out.extend_from_slice([event.at.1, ids, event.time].map(u64::to_le_bytes).as_flattened());
-            own.iter().for_each(|word| out.extend_from_slice(&word.to_le_bytes()));
+        let sample = Sample {
+            misc,
+            id: (self.attributes.len() > 1).then_some(event.what.kind() as u64 + 1),
+            common: [event.at.1, ids, event.time],
         };
         match event.what {
-            What::Branch { target, is_taken: true, .. } => put(&[target.1, 1, event.at.1, target.1, 0], 0),
-            What::Branch { .. } => put(&[0, 0], 0),
+            What::Branch { target, is_taken: true, .. } => {
+                self.maps.ensure(code, event.running, target, out);
+                sample.put(out, [1, event.at.1, target.1, 0], 0);
+            }
+            What::Branch { .. } => sample.put(out, [0], 0),
             What::Memory { access, .. } => {
-                put(&[access.address, 0, data_source(access.is_write), access.physical], 0)
+                sample.put(out, [access.address, data_source(access.is_write), access.physical], 0)
             }
             What::Instruction { branches, .. } if self.has_branches => {
-                put(&[branches.len() as u64], 3 * branches.len());
+                for spot in branches.iter().flat_map(|jump| [jump.from, jump.to]) {
+                    self.maps.ensure(code, event.running, spot, out);
+                }
+                sample.put(out, [branches.len() as u64], 3 * branches.len());
                 out.extend(
                     branches.iter().flat_map(|jump| [jump.from.1, jump.to.1, 0]).flat_map(u64::to_le_bytes),
                 );
             }
-            _ => put(&[], 0),
+            _ => sample.put(out, [], 0),
         }
     }
 

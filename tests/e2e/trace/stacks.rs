@@ -1,0 +1,110 @@
+//! Call stacks, and what is made of them.
+
+use std::collections::BTreeMap;
+
+use super::{stacks, sum};
+use crate::support::Project;
+
+/// A call of `work` takes this many instructions.
+fn cost_of_work(project: &Project) -> u64 {
+    let rows = project.query("profile --function work");
+    sum(&rows, "instructions") / sum(&rows, "count")
+}
+
+fn folded(project: &Project, options: &str) -> BTreeMap<String, u64> {
+    let text = project.script(&format!("ringcov trace --format folded {options}"));
+    let mut stacks = BTreeMap::new();
+    for (stack, count) in text.lines().map(|line| line.rsplit_once(' ').unwrap()) {
+        // The C library's names differ with its debug info.
+        let own = ["main;", "in_thread;", "coroutine;"].iter().find_map(|first| stack.find(&format!(";{first}")));
+        *stacks.entry(stack[own.map_or(0, |start| start + 1)..].replace("__kill", "kill")).or_default() += count.parse::<u64>().unwrap();
+    }
+    stacks
+}
+
+#[test]
+fn stacks_are_right_across_tail_calls_jumps_signals_and_switches() {
+    let project = stacks();
+    let expected = [
+        ("coroutine;work", 3),
+        ("in_thread;work", 3),
+        ("main;child;in_child;work", 1),
+        ("main;coroutines;work", 3),
+        ("main;even;work", 1),
+        ("main;long_jump;work", 1),
+        ("main;signals;after_signal;work", 2),
+        ("main;signals;send;kill;[signal];handler;work", 2),
+        ("main;tail_calls;middle;last;work", 1),
+        ("main;threads;in_thread;work", 3),
+    ];
+    let cost = cost_of_work(&project);
+    assert_eq!(folded(&project, "--function work"), expected.map(|(stack, calls)| (stack.to_owned(), calls * cost)).into());
+    // What came before a window is followed too.
+    assert_eq!(folded(&project, "--function work --from last --to even"), [(expected[8].0.to_owned(), cost)].into());
+
+    let all = folded(&project, "");
+    assert_eq!(all.values().sum::<u64>(), sum(&project.query("profile --by ring"), "instructions"));
+    let has = |parts: &[&str]| all.keys().any(|stack| parts.iter().try_fold(&stack[..], |rest, part| Some(rest.split_once(part)?.1)).is_some());
+    assert!(has(&["main;system_call;", "getppid;entry_SYSCALL_64;do_syscall_64;", "sys_getppid"]));
+    assert!(has(&["main;child;", "wait4", ";schedule;__schedule;"]) && has(&["main;child;", "ret_from_fork"]));
+    assert!(has(&["asm_exc_page_fault;exc_page_fault;", "handle_mm_fault"]) && has(&["asm_common_interrupt;common_interrupt;"]));
+    // A frame that was left behind would stay for good.
+    let deepest = all.keys().max_by_key(|stack| stack.matches(';').count()).unwrap();
+    assert!(deepest.matches(';').count() < 80 && !has(&["entry_SYSCALL_64;", "entry_SYSCALL_64;"]), "{deepest}");
+
+    let calls = folded(&project, "-e syscall --from main --to child");
+    assert_eq!(calls.get("main;signals;send;kill"), Some(&2), "{calls:#?}");
+}
+
+#[test]
+fn calls_and_returns_nest() {
+    let project = stacks();
+    let (mut threads, mut works) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+    for event in project.query("trace -e call -F event,tid,kind,target_function,depth,instructions") {
+        let stack = threads.entry(event["tid"].as_u64()).or_default();
+        if event["event"] == "call" {
+            assert_eq!(event["depth"], stack.len(), "{event}");
+            stack.push(event["target_function"].clone());
+        } else {
+            assert_eq!((stack.pop(), &event["depth"]), (Some(event["target_function"].clone()), &stack.len().into()));
+            works.extend(event["instructions"].as_u64().filter(|_| event["target_function"] == "work"));
+        }
+    }
+    assert_eq!((works.len(), works.iter().min()), (20, Some(&cost_of_work(&project))));
+}
+
+#[test]
+fn inclusive_counts_are_callgrinds_and_a_flame_graph_has_them() {
+    let project = super::statics();
+    project.host(&["valgrind", "--tool=callgrind", "--callgrind-out-file=theirs", "./statics"]);
+    project.script("ringcov report --callgrind ours --module ./statics");
+    let inclusive = |file| {
+        let text = project.host(&["callgrind_annotate", "--inclusive=yes", "--auto=no", "--threshold=100", file]);
+        let row = |line: &str| {
+            let name = line.split_once("statics.c:")?.1.split(' ').next()?.to_owned();
+            Some((name, line.split_whitespace().next()?.replace(',', "").parse::<u64>().ok()?))
+        };
+        text.lines().filter_map(row).collect::<BTreeMap<_, _>>()
+    };
+    let (ours, theirs) = (inclusive("ours"), inclusive("theirs"));
+    for function in ["by_columns", "by_rows", "scatter", "sprawl"] {
+        assert_eq!(ours[function], theirs[function], "{function}");
+    }
+    let rows = project.query("profile --inclusive --flamegraph flames.svg --module ./statics");
+    assert_eq!(rows.iter().map(|row| (row["function"].as_str().unwrap().to_owned(), row["inclusive"].as_u64().unwrap())).collect::<BTreeMap<_, _>>(), ours);
+    assert_eq!(ours["_start"], sum(&rows, "instructions"));
+    assert_eq!(rows.iter().find(|row| row["function"] == "sprawl").unwrap()["calls"], 40);
+    assert!(project.read("ours").contains("calls=40 "));
+
+    let titles = project.host(&["xmllint", "--xpath", "//*[local-name()='title']/text()", "flames.svg"]).replace(',', "");
+    assert!(titles.contains(&format!("by_rows in statics: {} instructions", ours["by_rows"])), "{titles}");
+}
+
+#[test]
+fn recursion_counts_once() {
+    let project = stacks();
+    let rows = project.query("profile --inclusive --module ./stacks");
+    let deep = rows.iter().find(|row| row["function"] == "deep").unwrap();
+    // Only the way to `longjmp` comes on top, through the linker's stubs.
+    assert_eq!((&deep["calls"], &deep["inclusive"]), (&4.into(), &deep["instructions"]));
+}
