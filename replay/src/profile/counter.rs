@@ -8,11 +8,13 @@ use rustc_hash::FxHashMap;
 use tracer::{Access, Detail, LoggedPath, Ran};
 
 use super::costs::{Cost, Costs};
-use super::model::{Extent, Plan, Simulator};
+use super::model::{Extent, NO_ROW, Payer, Plan, Simulator};
 use super::pages::Pages;
 use super::{Key, Request};
 use crate::Error;
-use crate::follow::{Block, Happening, Reach, Sieve, Sink, SiteId, VariableId, View, first_bits};
+use crate::follow::{
+    Block, Code, Data, Happening, Reach, Sieve, Sink, SiteId, Stage, VariableId, View, first_bits, follow,
+};
 
 /// What the index of a row is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,7 +49,7 @@ pub(super) struct Counter {
     /// With the indices of their rows.
     pub(super) tables: FxHashMap<TableKey, usize>,
     pub(super) variables: FxHashMap<Option<VariableId>, usize>,
-    /// The running table, and its row.
+    /// The running table and its row, unless something has happened since.
     table: Option<(TableKey, usize)>,
     pub(super) pages: Pages,
     /// In instructions.
@@ -69,6 +71,11 @@ fn row(rows: &mut Vec<Costs>, index: usize) -> &mut Costs {
         rows.resize(index + 1, Costs::default());
     }
     &mut rows[index]
+}
+
+#[inline(always)]
+fn number_of(row: Option<usize>) -> u32 {
+    row.and_then(|index| index.try_into().ok()).unwrap_or(NO_ROW)
 }
 
 #[inline(always)]
@@ -108,8 +115,15 @@ impl Counter {
         }
     }
 
-    /// Call before the rows are read.
-    pub(super) fn settle(&mut self) {
+    pub(super) fn count<'a>(&mut self, stage: &'a Stage) -> Result<(Code<'a>, Data), Error> {
+        let followed = match self.by {
+            By::Site => follow(stage, &mut Counting::<true>(self)),
+            _ => follow(stage, &mut Counting::<false>(self)),
+        };
+        followed.inspect(|_| self.add_endings())
+    }
+
+    fn add_endings(&mut self) {
         for Counted { instructions, endings } in self.counted.drain(..) {
             let mut runs = 0;
             for ((site, [reads, writes]), ending) in instructions.into_iter().zip(&*endings).rev() {
@@ -131,34 +145,32 @@ impl Counter {
 
     #[inline(always)]
     fn by_site(&mut self, view: &View, ran: &Ran, block: &Block<Note>) {
-        let (rows, is_shown) = (&mut self.rows, view.is_shown());
-        let row_of = |index: u8| {
-            (is_shown && block.selected >> index & 1 != 0).then(|| block.sites[usize::from(index)].index())
-        };
+        let is_shown = view.is_shown();
         if let Some(ending) = block.note.endings.get(ran.len.wrapping_sub(1)) {
             ending.runs.update(|runs| runs + u64::from(is_shown));
             if let (Some(simulator), Some(plan)) = (&mut self.simulator, &block.note.plan) {
-                let charge = |index, _, cost| row_of(index).into_iter().for_each(|it| rows[it][cost] += 1);
-                simulator.run(view.scene.machine, ran, (plan, ending.extent), charge);
+                let hidden = if is_shown { 0 } else { NO_ROW };
+                simulator.run(view.scene.machine, ran, (plan, ending.extent), &mut self.rows, |payer| {
+                    payer.row | hidden
+                });
             }
         }
         if ran.other_accesses().len() != 0 {
-            let index = row_of(0);
+            let index = (is_shown && block.selected & 1 != 0).then(|| block.sites[0].index());
             ran.other_accesses().for_each(|access| self.other_access(view, index, &access));
         }
     }
 
     #[inline(never)]
     fn other_access(&mut self, view: &View, index: Option<usize>, access: &Access) {
-        let misses = self.simulator.as_mut().map(|simulator| simulator.access(view.scene.machine, access));
-        if let Some(costs) = index.map(|index| row(&mut self.rows, index)) {
-            count(costs, access);
-            *costs += misses.unwrap_or_default();
-        }
+        index.into_iter().for_each(|index| count(row(&mut self.rows, index), access));
+        self.simulator.iter_mut().for_each(|simulator| {
+            simulator.access(view.scene.machine, access, &mut self.rows, number_of(index))
+        });
     }
 
     /// For all rows but those of sites.
-    #[inline(never)]
+    #[inline(always)]
     fn by_other(&mut self, view: &mut View, ran: &Ran, block: &Block<Note>) {
         let (shown, own) =
             (if view.is_shown() { block.selected } else { 0 }, self.table.filter(|_| self.by == By::Table));
@@ -179,16 +191,20 @@ impl Counter {
         if let (Some(simulator), Some(plan), Some(last)) =
             (&mut self.simulator, &block.note.plan, ran.len.checked_sub(1))
         {
+            let row_of = |payer: Payer| {
+                let of_data = || self.rows_of_words.iter().find(|it| it.0 == payer.word).map(|it| it.1);
+                number_of(
+                    own.filter(|_| shown != 0 && payer.row != NO_ROW)
+                        .map(|(_, index)| index)
+                        .or_else(of_data),
+                )
+            };
             simulator.run(
                 view.scene.machine,
                 ran,
                 (plan, block.note.endings[last].extent),
-                |instruction, word, cost| {
-                    let of_data = || self.rows_of_words.iter().find(|it| Some(it.0) == word).map(|it| it.1);
-                    let index =
-                        site_of(instruction).and_then(|_| own.map(|(_, index)| index).or_else(of_data));
-                    index.into_iter().for_each(|index| self.rows[index][cost] += 1);
-                },
+                &mut self.rows,
+                row_of,
             );
         }
         for access in ran.other_accesses() {
@@ -213,7 +229,12 @@ impl Counter {
                 let variable =
                     view.global_variable(access.address).or_else(|| view.operand_variable(ran, site, access));
                 let next = self.variables.len();
-                Some(*self.variables.entry(variable).or_insert(next))
+                Some(
+                    self.variables
+                        .get(&variable)
+                        .copied()
+                        .unwrap_or_else(|| *self.variables.entry(variable).or_insert(next)),
+                )
             }
             By::Page | By::Interval => {
                 let (interval, elements) = (
@@ -243,54 +264,64 @@ impl Counter {
     }
 }
 
-impl Sink for Counter {
+/// With rows by site there is so little to do for a record that it pays to compile that by itself.
+struct Counting<'c, const IS_BY_SITE: bool>(&'c mut Counter);
+
+impl<const IS_BY_SITE: bool> Sink for Counting<'_, IS_BY_SITE> {
     type Note = Note;
 
     fn detail(&self) -> Detail {
-        let has_names =
-            self.by == By::Variable || self.sieve.as_ref().is_some_and(|it| !it.filter.variables.is_empty());
-        let accesses = self.simulator.is_some() || !matches!(self.by, By::Site | By::Table);
+        let has_names = self.0.by == By::Variable
+            || self.0.sieve.as_ref().is_some_and(|it| !it.filter.variables.is_empty());
+        let accesses = self.0.simulator.is_some() || !matches!(self.0.by, By::Site | By::Table);
         Detail { accesses, address_registers: has_names, ..Detail::default() }
     }
 
     fn reach(&self) -> Reach {
-        self.reach
+        self.0.reach
     }
 
     fn annotate(&mut self, view: &mut View, path: &LoggedPath, sites: &[SiteId]) -> Note {
         let (plan, extents) =
-            self.simulator.as_ref().map(|simulator| simulator.plan(&view.code, path, sites)).unzip();
+            self.0.simulator.as_ref().map(|simulator| simulator.plan(&view.code, path, sites)).unzip();
         let extents = extents.unwrap_or_else(|| vec![Extent::default(); sites.len()]);
         let endings: Rc<[_]> =
             extents.into_iter().map(|extent| Ending { runs: Cell::new(0), extent }).collect();
-        if self.by == By::Site {
-            row(&mut self.rows, view.code.site_count());
+        if self.0.by == By::Site {
+            row(&mut self.0.rows, view.code.site_count());
             let mut instructions: Vec<_> =
                 sites.iter().map(|&site| (view.code[site].is_selected.then_some(site), [0; 2])).collect();
             path.accesses.iter().for_each(|slot| {
                 instructions[usize::from(slot.instruction)].1[usize::from(slot.is_write)] += 1
             });
-            self.counted.push(Counted { instructions, endings: Rc::clone(&endings) });
+            self.0.counted.push(Counted { instructions, endings: Rc::clone(&endings) });
         }
         Note { endings, plan }
     }
 
     #[inline(always)]
     fn ran(&mut self, view: &mut View, ran: &Ran, block: &mut Block<Note>) -> Result<(), Error> {
-        if self.table.is_none() {
-            self.switch_to(view.running.table);
+        if self.0.table.is_none() {
+            self.0.switch_to(view.running.table);
         }
-        match self.by {
-            By::Site => self.by_site(view, ran, block),
-            _ => self.by_other(view, ran, block),
+        if IS_BY_SITE {
+            self.0.by_site(view, ran, block)
+        } else {
+            self.0.by_other(view, ran, block)
         }
         Ok(())
     }
 
-    fn happen(&mut self, _: &mut View, happening: &Happening) -> Result<(), Error> {
-        if matches!(happening, Happening::Moved { .. }) {
-            self.table = None;
-        }
+    fn happen(&mut self, view: &mut View, _: &Happening) -> Result<(), Error> {
+        self.0.table = None;
+        self.end(view)
+    }
+
+    fn end(&mut self, view: &mut View) -> Result<(), Error> {
+        self.0
+            .simulator
+            .iter_mut()
+            .for_each(|simulator| simulator.settle(view.scene.machine, &mut self.0.rows));
         Ok(())
     }
 }

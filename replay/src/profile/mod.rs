@@ -15,7 +15,7 @@ pub use self::calls::CallGraph;
 use self::counter::Counter;
 pub use self::model::{Geometry, Model};
 use crate::Error;
-use crate::follow::{AccessFilter, Stage, follow};
+use crate::follow::{AccessFilter, Stage};
 
 /// A table by time has about this many rows, unless the interval is given.
 const USUAL_INTERVALS: u64 = 25;
@@ -63,8 +63,7 @@ pub fn table(stage: &Stage, request: &Request) -> Result<Table, Error> {
         )));
     }
     let mut counter = Counter::new(request, interval, false);
-    let (code, data) = follow(stage, &mut counter)?;
-    counter.settle();
+    let (code, data) = counter.count(stage)?;
     tables::table(request, &counter, &code, &data, interval)
         .ok_or_else(|| nothing(stage, request.key.is_of_data()))
 }
@@ -75,7 +74,7 @@ pub fn heat_map(stage: &Stage, filter: &AccessFilter) -> Result<String, Error> {
     let request =
         Request { key: Key::Page, model: None, filter: filter.clone(), interval: None, is_for_people: true };
     let mut counter = Counter::new(&request, interval, true);
-    follow(stage, &mut counter)?;
+    counter.count(stage)?;
     (!counter.pages.all.is_empty())
         .then(|| heatmap::page(stage, &counter.pages, interval))
         .ok_or_else(|| nothing(stage, true))

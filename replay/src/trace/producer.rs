@@ -361,9 +361,11 @@ impl<W: Writer> Sink for Producer<'_, W> {
     fn detail(&self) -> Detail {
         let (has_memory, operands) = (self.wants(EventKind::Memory), self.needs.operands);
         let names = self.needs.variables || !self.request.filter.variables.is_empty();
+        let values = operands || has_memory && self.needs.values;
         Detail {
             accesses: operands || has_memory,
-            values: operands || has_memory && self.needs.values,
+            physical: values || has_memory && self.needs.physical,
+            values,
             address_registers: operands || has_memory && names,
             operand_registers: operands,
         }

@@ -28,12 +28,16 @@ fn perf_reads_instructions_from_a_file_and_a_pipe() {
     let selection = "--process stacks --from main";
     project.script(&format!("ringcov trace --format perf -o perf.data {selection}"));
     let lines = project.script("perf script --ns -F time,ip,sym | tr -d : | awk '{ print $1, $2 }' | tr -d . | sed 's/^0*//' | sha1sum");
-    assert_eq!(lines, project.script(&format!("ringcov trace -F time,ip {selection} | sed s/0x// | sha1sum")));
+    assert_eq!(
+        lines,
+        project.script(&format!("ringcov trace -F time,ip {selection} | sed s/0x// | sha1sum"))
+    );
 
     // The database's copy serves once the file is gone.
     let piped = format!("rm stacks; ringcov trace --format perf {selection} | perf script -i -");
     for reader in ["perf script", &piped] {
-        let symbols = numbered(&project.script(&format!("{reader} -F ip,sym | awk '{{ print $2 }}' | sort | uniq -c")));
+        let symbols =
+            numbered(&project.script(&format!("{reader} -F ip,sym | awk '{{ print $2 }}' | sort | uniq -c")));
         for function in ["work", "even", "copy_process"] {
             assert_eq!(symbols[function], instructions_of(&project, function), "{function} by {reader}");
         }
@@ -50,13 +54,22 @@ fn perf_reports_branches_and_memory() {
     project.script("ringcov trace -e mem --module ./statics --format perf -o accesses");
     let text = project.script("perf mem report -i accesses --stdio --sort sym | sed 's/^.*%//'");
     assert_eq!(numbered(&text)["[.] by_columns"], 2 * (128 * 128 + 1), "{text}");
-    let theirs = project.script("perf script -i accesses -F addr,phys_addr | awk '{ print $1, $2 }' | sha1sum");
-    assert_eq!(theirs, project.script("ringcov trace -e mem --module ./statics -F data_address,physical | sed s/0x//g | sha1sum"));
+    let theirs =
+        project.script("perf script -i accesses -F addr,phys_addr | awk '{ print $1, $2 }' | sha1sum");
+    assert_eq!(
+        theirs,
+        project.script(
+            "ringcov trace -e mem --module ./statics -F data_address,physical | sed s/0x//g | sha1sum"
+        )
+    );
 
     project.script("ringcov trace -e insn,branch,mem --every 100 --module ./statics --format perf -o all");
     let events = numbered(&project.script("perf script -i all -F event | sort | uniq -c"));
     assert_eq!(events.keys().collect::<Vec<_>>(), ["branches:", "instructions:", "mem-accesses:"]);
-    assert_eq!(events["instructions:"], sum(&project.query("profile --module ./statics"), "instructions") / 100);
+    assert_eq!(
+        events["instructions:"],
+        sum(&project.query("profile --module ./statics"), "instructions") / 100
+    );
 }
 
 #[test]
@@ -77,7 +90,8 @@ fn clang_takes_a_profile_made_of_either_export() {
              {compile} -fprofile-sample-use=profile -S -emit-llvm -o - | grep function_entry_count; cat profile"
         );
         let text = project.script(&script);
-        let entries = text.lines().find_map(|line| line.strip_prefix("visit:")).unwrap().split(':').nth(1).unwrap();
+        let entries =
+            text.lines().find_map(|line| line.strip_prefix("visit:")).unwrap().split(':').nth(1).unwrap();
         assert!(if input.ends_with("counts") { entries == "40" } else { entries != "0" }, "{text}");
     }
 }
@@ -106,7 +120,9 @@ assert not any(tracks.values())
 print(begun['in_thread work'], begun['handler work'], begun['kill'])";
     let project = stacks();
     project.write("read.py", READ);
-    let script = format!("ringcov trace --format perfetto -o trace --from main; PYTHONPATH='{ROOT}/target/python' python3 read.py");
+    let script = format!(
+        "ringcov trace --format perfetto -o trace --from main; PYTHONPATH='{ROOT}/target/python' python3 read.py"
+    );
     assert_eq!(project.script(&script), "6 2 2\n");
 }
 
@@ -116,7 +132,10 @@ fn python_reads_json_lines_and_csv_alike() {
     let example = std::fs::read_to_string(format!("{ROOT}/examples/strides.py")).unwrap();
     let usage = example.lines().find(|line| line.contains("ringcov trace")).unwrap();
     let text = project.script(&usage.replace("strides.py", &format!("'{ROOT}/examples/strides.py'")));
-    assert!(text.trim_start().starts_with(&format!("{} steps of   1024 bytes in 'by_columns:", 2 * 128 * 127)), "{text}");
+    assert!(
+        text.trim_start().starts_with(&format!("{} steps of   1024 bytes in 'by_columns:", 2 * 128 * 127)),
+        "{text}"
+    );
 
     let name = "=a,\"b\u{1b}\n<c>";
     std::fs::rename(project.path("statics"), project.path(name)).unwrap();
@@ -133,6 +152,10 @@ print(row[\"command\"], ascii(event[\"command\"]))'"
     );
     assert_eq!(project.script(&script), "'=a,\"b\\u{1b}\\n<c> '=a,\"b\\x1b\\n<c>'\n");
     for file in ["csv", "text", "svg", "html"] {
-        assert!(!project.read(file).contains('\u{1b}') && (file.starts_with(['c', 't']) || !project.read(file).contains("<c>")), "{file}");
+        assert!(
+            !project.read(file).contains('\u{1b}')
+                && (file.starts_with(['c', 't']) || !project.read(file).contains("<c>")),
+            "{file}"
+        );
     }
 }

@@ -14,8 +14,11 @@ fn tally(project: &Project, script: &str) -> BTreeMap<String, u64> {
 
 fn stored_counts(project: &Project, selection: &str) -> BTreeMap<String, u64> {
     let mut counts = BTreeMap::new();
-    for row in project.query(&format!("profile --by instruction {selection}")).iter().filter(|row| row["count"] != 0) {
-        let place = ["module", "section", "address"].map(|field| row[field].as_str().unwrap_or("-")).join(" ");
+    for row in
+        project.query(&format!("profile --by instruction {selection}")).iter().filter(|row| row["count"] != 0)
+    {
+        let place =
+            ["module", "section", "address"].map(|field| row[field].as_str().unwrap_or("-")).join(" ");
         *counts.entry(place).or_default() += row["count"].as_u64().unwrap();
     }
     counts
@@ -25,7 +28,12 @@ fn stored_counts(project: &Project, selection: &str) -> BTreeMap<String, u64> {
 fn instructions_add_up_to_the_counts_in_the_database() {
     let project = stacks();
     let trace = |options: &str| format!("ringcov trace -F module,section,address {options};");
-    for selection in ["--process stacks --ring user", "--context interrupt", "--module fuse.ko", "--function work --function schedule"] {
+    for selection in [
+        "--process stacks --ring user",
+        "--context interrupt",
+        "--module fuse.ko",
+        "--function work --function schedule",
+    ] {
         assert!(tally(&project, &trace(selection)) == stored_counts(&project, selection), "{selection}");
     }
     let windows = ["--to 700001", "--from 700001 --to long_jump", "--from long_jump"].map(trace).concat();
@@ -45,14 +53,21 @@ fn a_phase_is_a_window_that_the_database_has() {
     assert!(traced == stored_counts(&project, "--phase listing"));
 
     let boot = project.query("trace --from boot:1000000 --to boot:1000003 -F n,module");
-    assert_eq!(boot.iter().map(|event| event["n"].as_str().unwrap()).collect::<Vec<_>>(), ["boot:1000000", "boot:1000001", "boot:1000002"]);
+    assert_eq!(
+        boot.iter().map(|event| event["n"].as_str().unwrap()).collect::<Vec<_>>(),
+        ["boot:1000000", "boot:1000001", "boot:1000002"]
+    );
 }
 
 #[test]
 fn branches_alone_give_the_path() {
     let (project, window) = (stacks(), "--from long_jump --to system_call");
     let text = project.script(&format!("ringcov trace -F ip,bytes {window}"));
-    let path: Vec<_> = text.lines().map(|line| line.split_once(' ').unwrap()).map(|(ip, bytes)| (hexadecimal(ip), bytes.len() as u64 / 2)).collect();
+    let path: Vec<_> = text
+        .lines()
+        .map(|line| line.split_once(' ').unwrap())
+        .map(|(ip, bytes)| (hexadecimal(ip), bytes.len() as u64 / 2))
+        .collect();
     // They stand for a disassembler.
     let lengths: HashMap<_, _> = path.iter().copied().collect();
 
@@ -69,7 +84,17 @@ fn branches_alone_give_the_path() {
         ip = if branch["taken"] == true { address(&branch["target_ip"]) } else { ip + lengths[&ip] };
     }
     assert!(path.len() > 500_000 && path.iter().map(|&(ip, _)| ip).eq(rebuilt));
-    for kind in ["conditional", "jump", "indirect-jump", "call", "indirect-call", "return", "syscall", "resume", "exception"] {
+    for kind in [
+        "conditional",
+        "jump",
+        "indirect-jump",
+        "call",
+        "indirect-call",
+        "return",
+        "syscall",
+        "resume",
+        "exception",
+    ] {
         assert!(branches.iter().any(|branch| branch["kind"] == kind), "{kind}");
     }
 }
@@ -80,7 +105,9 @@ fn no_cache_of_the_machine_shows_in_a_trace() {
     let fields = "event,n,time,tid,ip,address,target_ip,taken,depth,access,data_address,physical,size,value,variable,operands";
     let digest = |options| {
         let events = "insn,branch,call,mem,syscall,interrupt,process";
-        project.script(&format!("ringcov trace -e {events} -F {fields} --from main --to threads {options} | sha1sum"))
+        project.script(&format!(
+            "ringcov trace -e {events} -F {fields} --from main --to threads {options} | sha1sum"
+        ))
     };
     let plain = digest("--host-mmu never");
     for options in ["--host-mmu always", "--flush-seed 1", "--flush-seed 2 --code-cache 4M"] {
@@ -94,14 +121,26 @@ fn samples_are_every_nth_instruction_with_the_branches_before_it() {
     let all = project.query("trace -e insn,branch --process stacks --ring user -F event,n,tid,ip,kind,taken,target_ip --to threads");
     let samples = project.query("trace --every 997 --process stacks --ring user -F n,branches --to threads");
     let instructions = all.iter().filter(|event| event["event"] == "insn");
-    assert!(instructions.skip(996).step_by(997).map(|event| &event["n"]).eq(samples.iter().map(|sample| &sample["n"])));
+    assert!(
+        instructions
+            .skip(996)
+            .step_by(997)
+            .map(|event| &event["n"])
+            .eq(samples.iter().map(|sample| &sample["n"]))
+    );
 
-    let is_in_ring = |event: &&serde_json::Value| event["taken"] == true && address(&event["target_ip"]) >> 63 == 0;
+    let is_in_ring =
+        |event: &&serde_json::Value| event["taken"] == true && address(&event["target_ip"]) >> 63 == 0;
     let taken: Vec<_> = all.iter().filter(is_in_ring).collect();
     assert!(samples.len() > 100);
     for sample in &samples {
-        let before = taken.iter().rev().skip_while(|branch| branch["n"].as_u64() >= sample["n"].as_u64()).take(32);
-        let given = sample["branches"].as_array().unwrap().iter().map(|branch| (&branch["from"]["ip"], &branch["to"]["ip"]));
+        let before =
+            taken.iter().rev().skip_while(|branch| branch["n"].as_u64() >= sample["n"].as_u64()).take(32);
+        let given = sample["branches"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|branch| (&branch["from"]["ip"], &branch["to"]["ip"]));
         assert!(before.map(|branch| (&branch["ip"], &branch["target_ip"])).eq(given), "{sample}");
     }
 }

@@ -74,9 +74,15 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
     assert!(peak(40_000_000) < peak(4_000_000) + 8_000);
 
     // A signal ends it, and the file is whole.
-    let script = format!("'{RINGCOV}' trace --force --every 1000 --ring user --format perf -o perf.data 2>said & until [ -s perf.data ]; do sleep 0.05; done");
-    let text = project.script(&format!("{script}; kill $!; ! wait $!; perf script -F ip,sym | tail -1; cat said"));
-    assert!(text.contains("was interrupted") && text.lines().next().unwrap().split_whitespace().count() == 2, "{text}");
+    let script = format!(
+        "'{RINGCOV}' trace --force --every 1000 --ring user --format perf -o perf.data 2>said & until [ -s perf.data ]; do sleep 0.05; done"
+    );
+    let text =
+        project.script(&format!("{script}; kill $!; ! wait $!; perf script -F ip,sym | tail -1; cat said"));
+    assert!(
+        text.contains("was interrupted") && text.lines().next().unwrap().split_whitespace().count() == 2,
+        "{text}"
+    );
 }
 
 #[test]
@@ -87,6 +93,11 @@ fn a_trace_that_would_fill_the_disk_says_so_first() {
     let said = project.script(script);
     let words = said.split_once("expect about ").unwrap_or_else(|| panic!("{said}")).1;
     let events: u64 = words.split(' ').next().unwrap().replace(',', "").parse().unwrap();
-    let each_round = 5000 * super::statics().script("ringcov trace -e insn,mem --module ./statics -F n | wc -l").trim().parse::<u64>().unwrap();
+    let each_round = 5000
+        * super::statics()
+            .script("ringcov trace -e insn,mem --module ./statics -F n | wc -l")
+            .trim()
+            .parse::<u64>()
+            .unwrap();
     assert!(events.abs_diff(2 * each_round) < each_round / 25 && words.contains("TiB"), "{said}");
 }

@@ -38,7 +38,15 @@ impl Project {
     /// What a script prints, in which `ringcov` is the one under test.
     #[track_caller]
     fn script(&self, script: &str) -> String {
-        self.host(&["bash", "-e", "-o", "pipefail", "-c", &format!("ringcov() {{ \"$0\" \"$@\"; }}; {script}"), RINGCOV])
+        self.host(&[
+            "bash",
+            "-e",
+            "-o",
+            "pipefail",
+            "-c",
+            &format!("ringcov() {{ \"$0\" \"$@\"; }}; {script}"),
+            RINGCOV,
+        ])
     }
 }
 

@@ -16,8 +16,10 @@ fn folded(project: &Project, options: &str) -> BTreeMap<String, u64> {
     let mut stacks = BTreeMap::new();
     for (stack, count) in text.lines().map(|line| line.rsplit_once(' ').unwrap()) {
         // The C library's names differ with its debug info.
-        let own = ["main;", "in_thread;", "coroutine;"].iter().find_map(|first| stack.find(&format!(";{first}")));
-        *stacks.entry(stack[own.map_or(0, |start| start + 1)..].replace("__kill", "kill")).or_default() += count.parse::<u64>().unwrap();
+        let own =
+            ["main;", "in_thread;", "coroutine;"].iter().find_map(|first| stack.find(&format!(";{first}")));
+        *stacks.entry(stack[own.map_or(0, |start| start + 1)..].replace("__kill", "kill")).or_default() +=
+            count.parse::<u64>().unwrap();
     }
     stacks
 }
@@ -38,19 +40,37 @@ fn stacks_are_right_across_tail_calls_jumps_signals_and_switches() {
         ("main;threads;in_thread;work", 3),
     ];
     let cost = cost_of_work(&project);
-    assert_eq!(folded(&project, "--function work"), expected.map(|(stack, calls)| (stack.to_owned(), calls * cost)).into());
+    assert_eq!(
+        folded(&project, "--function work"),
+        expected.map(|(stack, calls)| (stack.to_owned(), calls * cost)).into()
+    );
     // What came before a window is followed too.
-    assert_eq!(folded(&project, "--function work --from last --to even"), [(expected[8].0.to_owned(), cost)].into());
+    assert_eq!(
+        folded(&project, "--function work --from last --to even"),
+        [(expected[8].0.to_owned(), cost)].into()
+    );
 
     let all = folded(&project, "");
     assert_eq!(all.values().sum::<u64>(), sum(&project.query("profile --by ring"), "instructions"));
-    let has = |parts: &[&str]| all.keys().any(|stack| parts.iter().try_fold(&stack[..], |rest, part| Some(rest.split_once(part)?.1)).is_some());
+    let has = |parts: &[&str]| {
+        all.keys().any(|stack| {
+            parts.iter().try_fold(&stack[..], |rest, part| Some(rest.split_once(part)?.1)).is_some()
+        })
+    };
     assert!(has(&["main;system_call;", "getppid;entry_SYSCALL_64;do_syscall_64;", "sys_getppid"]));
-    assert!(has(&["main;child;", "wait4", ";schedule;__schedule;"]) && has(&["main;child;", "ret_from_fork"]));
-    assert!(has(&["asm_exc_page_fault;exc_page_fault;", "handle_mm_fault"]) && has(&["asm_common_interrupt;common_interrupt;"]));
+    assert!(
+        has(&["main;child;", "wait4", ";schedule;__schedule;"]) && has(&["main;child;", "ret_from_fork"])
+    );
+    assert!(
+        has(&["asm_exc_page_fault;exc_page_fault;", "handle_mm_fault"])
+            && has(&["asm_common_interrupt;common_interrupt;"])
+    );
     // A frame that was left behind would stay for good.
     let deepest = all.keys().max_by_key(|stack| stack.matches(';').count()).unwrap();
-    assert!(deepest.matches(';').count() < 80 && !has(&["entry_SYSCALL_64;", "entry_SYSCALL_64;"]), "{deepest}");
+    assert!(
+        deepest.matches(';').count() < 80 && !has(&["entry_SYSCALL_64;", "entry_SYSCALL_64;"]),
+        "{deepest}"
+    );
 
     let calls = folded(&project, "-e syscall --from main --to child");
     assert_eq!(calls.get("main;signals;send;kill"), Some(&2), "{calls:#?}");
@@ -66,7 +86,10 @@ fn calls_and_returns_nest() {
             assert_eq!(event["depth"], stack.len(), "{event}");
             stack.push(event["target_function"].clone());
         } else {
-            assert_eq!((stack.pop(), &event["depth"]), (Some(event["target_function"].clone()), &stack.len().into()));
+            assert_eq!(
+                (stack.pop(), &event["depth"]),
+                (Some(event["target_function"].clone()), &stack.len().into())
+            );
             works.extend(event["instructions"].as_u64().filter(|_| event["target_function"] == "work"));
         }
     }
@@ -79,7 +102,8 @@ fn inclusive_counts_are_callgrinds_and_a_flame_graph_has_them() {
     project.host(&["valgrind", "--tool=callgrind", "--callgrind-out-file=theirs", "./statics"]);
     project.script("ringcov report --callgrind ours --module ./statics");
     let inclusive = |file| {
-        let text = project.host(&["callgrind_annotate", "--inclusive=yes", "--auto=no", "--threshold=100", file]);
+        let text =
+            project.host(&["callgrind_annotate", "--inclusive=yes", "--auto=no", "--threshold=100", file]);
         let row = |line: &str| {
             let name = line.split_once("statics.c:")?.1.split(' ').next()?.to_owned();
             Some((name, line.split_whitespace().next()?.replace(',', "").parse::<u64>().ok()?))
@@ -91,12 +115,19 @@ fn inclusive_counts_are_callgrinds_and_a_flame_graph_has_them() {
         assert_eq!(ours[function], theirs[function], "{function}");
     }
     let rows = project.query("profile --inclusive --flamegraph flames.svg --module ./statics");
-    assert_eq!(rows.iter().map(|row| (row["function"].as_str().unwrap().to_owned(), row["inclusive"].as_u64().unwrap())).collect::<BTreeMap<_, _>>(), ours);
+    assert_eq!(
+        rows.iter()
+            .map(|row| (row["function"].as_str().unwrap().to_owned(), row["inclusive"].as_u64().unwrap()))
+            .collect::<BTreeMap<_, _>>(),
+        ours
+    );
     assert_eq!(ours["_start"], sum(&rows, "instructions"));
     assert_eq!(rows.iter().find(|row| row["function"] == "sprawl").unwrap()["calls"], 40);
     assert!(project.read("ours").contains("calls=40 "));
 
-    let titles = project.host(&["xmllint", "--xpath", "//*[local-name()='title']/text()", "flames.svg"]).replace(',', "");
+    let titles = project
+        .host(&["xmllint", "--xpath", "//*[local-name()='title']/text()", "flames.svg"])
+        .replace(',', "");
     assert!(titles.contains(&format!("by_rows in statics: {} instructions", ours["by_rows"])), "{titles}");
 }
 

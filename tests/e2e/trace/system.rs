@@ -7,14 +7,21 @@ use crate::support::Project;
 fn system_calls_are_those_that_strace_sees() {
     let project = Project::new();
     project.write("in \"quotes\"", "text");
-    project.run(&["--record"], &["strace", "-qq", "-o", "/dev/stdout", "cat", "in \"quotes\"", "missing"]).exited(1);
+    project
+        .run(&["--record"], &["strace", "-qq", "-o", "/dev/stdout", "cat", "in \"quotes\"", "missing"])
+        .exited(1);
     let replayed = project.ringcov(&["replay", "--quiet"]).text().replace("text", "");
-    let expected: Vec<_> = replayed.lines().filter_map(|line| Some(line.split_once('(')?.0)).skip(1).collect();
+    let expected: Vec<_> =
+        replayed.lines().filter_map(|line| Some(line.split_once('(')?.0)).skip(1).collect();
 
     let events = project.query("trace -e syscall --process cat");
-    let names = events.iter().filter(|event| event["event"] == "syscall").map(|event| event["name"].as_str().unwrap());
+    let names = events
+        .iter()
+        .filter(|event| event["event"] == "syscall")
+        .map(|event| event["name"].as_str().unwrap());
     assert_eq!(names.collect::<Vec<_>>(), expected);
-    let result = |path: &str| &events[events.iter().position(|event| event["path"] == path).unwrap() + 1]["result"];
+    let result =
+        |path: &str| &events[events.iter().position(|event| event["path"] == path).unwrap() + 1]["result"];
     assert_eq!([result("in \"quotes\""), result("missing")], [3, -2]);
     assert!(project.script("ringcov trace -e syscall --process cat").contains("openat = -2 ENOENT"));
 }
@@ -26,7 +33,10 @@ fn processes_and_interrupts_are_those_that_were_counted() {
     let of_kind = |kind: &str| events.iter().filter(|event| event["kind"] == kind).collect::<Vec<_>>();
     let processes = project.query("ps --process stacks");
     let [exec, fork, thread, exits] = ["exec", "fork", "thread", "exit"].map(of_kind);
-    assert_eq!((exec.len(), &exec[0]["arguments"], &exec[0]["pid"]), (1, &processes[0]["arguments"], &processes[0]["pid"]));
+    assert_eq!(
+        (exec.len(), &exec[0]["arguments"], &exec[0]["pid"]),
+        (1, &processes[0]["arguments"], &processes[0]["pid"])
+    );
     assert_eq!((fork.len(), &fork[0]["other_pid"]), (1, &processes[1]["pid"]));
     assert_eq!((thread.len(), &thread[0]["other_tid"]), (1, &of_kind("thread-exit")[0]["tid"]));
     assert_eq!(exits.iter().map(|exit| &exit["exit_status"]).collect::<Vec<_>>(), [3, 0]);
@@ -36,7 +46,15 @@ fn processes_and_interrupts_are_those_that_were_counted() {
     let faults = interrupts.iter().filter(|event| event["name"] == "page-fault");
     assert_eq!(faults.clone().count() as u64, sum(&project.query("profile --by instruction"), "faults"));
     // The error code's fifth bit says that it was a fetch.
-    assert!(faults.filter(|fault| fault["error_code"].as_u64().unwrap() & 16 != 0).all(|fault| address(&fault["data_address"]) - address(&fault["ip"]) < 15));
-    let entries = project.query("profile --function asm_common_interrupt --function asm_sysvec_apic_timer_interrupt");
-    assert_eq!(interrupts.iter().filter(|event| event["kind"] == "device").count() as u64, sum(&entries, "count"));
+    assert!(faults.filter(|fault| fault["error_code"].as_u64().unwrap() & 16 != 0).all(|fault| address(
+        &fault["data_address"]
+    ) - address(
+        &fault["ip"]
+    ) < 15));
+    let entries =
+        project.query("profile --function asm_common_interrupt --function asm_sysvec_apic_timer_interrupt");
+    assert_eq!(
+        interrupts.iter().filter(|event| event["kind"] == "device").count() as u64,
+        sum(&entries, "count")
+    );
 }

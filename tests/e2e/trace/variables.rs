@@ -15,9 +15,14 @@ fn ask_gdb(project: &Project, options: &[&str], operands: &[(u64, &Value)]) -> V
         let (scope, name) = (operand["scope"].as_str().unwrap_or(""), operand["variable"].as_str().unwrap());
         format!("run\tmonitor goto {n}\nrun\tmaintenance flush register-cache\nevaluate\t{scope}\t{name}\n")
     };
-    let questions = File::open(project.write("questions", operands.iter().map(question).collect::<String>())).unwrap();
+    let questions =
+        File::open(project.write("questions", operands.iter().map(question).collect::<String>())).unwrap();
     let mut command = project.command(RINGCOV);
-    let text = finish(command.arg("debug").args(options).args(["--", "-nx", "-batch", "-x", ORACLE]).stdin(questions)).success().text();
+    let text = finish(
+        command.arg("debug").args(options).args(["--", "-nx", "-batch", "-x", ORACLE]).stdin(questions),
+    )
+    .success()
+    .text();
     let answers = text.lines().filter_map(|line| line.strip_prefix('@')).skip(2).step_by(3);
     answers.map(|answer| answer.split('\t').map(str::to_owned).collect()).collect()
 }
@@ -26,8 +31,15 @@ fn ask_gdb(project: &Project, options: &[&str], operands: &[(u64, &Value)]) -> V
 fn assert_agrees(n: u64, operand: &Value, answer: &[String]) {
     let [_, _, type_name, value] = answer else { panic!("{n} {operand} {answer:?}") };
     let ours = operand["typed_value"].as_str().unwrap();
-    let is_same_number = ours.parse::<f64>().ok().zip(value.parse::<f64>().ok()).is_some_and(|(a, b)| (a - b).abs() <= 1e-6 * a.abs());
-    assert!(operand["type"] == **type_name && (ours == value || is_same_number && value.contains('.')), "{n} {operand} {answer:?}");
+    let is_same_number = ours
+        .parse::<f64>()
+        .ok()
+        .zip(value.parse::<f64>().ok())
+        .is_some_and(|(a, b)| (a - b).abs() <= 1e-6 * a.abs());
+    assert!(
+        operand["type"] == **type_name && (ours == value || is_same_number && value.contains('.')),
+        "{n} {operand} {answer:?}"
+    );
 }
 
 #[test]
@@ -37,7 +49,9 @@ fn names_and_values_are_gdbs() {
         let mut events = project.query("trace --module ./bounds -F n,operands");
         fn read(event: &Value) -> impl Iterator<Item = (u64, &Value)> {
             let operands = event["operands"].as_array().unwrap().iter();
-            operands.filter(|it| it["access"] == "read" && it["typed_value"].is_string()).map(|it| (event["n"].as_u64().unwrap(), it))
+            operands
+                .filter(|it| it["access"] == "read" && it["typed_value"].is_string())
+                .map(|it| (event["n"].as_u64().unwrap(), it))
         }
         events.retain(|event| read(event).next().is_some());
         fastrand::Rng::with_seed(8).shuffle(&mut events);
@@ -54,19 +68,33 @@ fn names_and_values_are_gdbs() {
 #[test]
 fn the_kernels_variables_are_gdbs_too() {
     let project = recorded("bounds", &["-O2"]);
-    let events = project.query("trace -e mem --process bounds --ring kernel --context task --every 2003 --to announce");
+    let events = project
+        .query("trace -e mem --process bounds --ring kernel --context task --every 2003 --to announce");
     // gdb knows nothing of per-CPU variables.
-    let is_fair = |it: &&Value| it["access"] == "read" && it["typed_value"].is_string() && it["type"].is_string() && !it["instruction"].as_str().unwrap().contains("gs:");
-    let operands: Vec<_> = events.iter().filter(is_fair).map(|event| (event["n"].as_u64().unwrap(), event)).take(60).collect();
+    let is_fair = |it: &&Value| {
+        it["access"] == "read"
+            && it["typed_value"].is_string()
+            && it["type"].is_string()
+            && !it["instruction"].as_str().unwrap().contains("gs:")
+    };
+    let operands: Vec<_> =
+        events.iter().filter(is_fair).map(|event| (event["n"].as_u64().unwrap(), event)).take(60).collect();
     assert!(operands.len() >= 30, "{}", operands.len());
 
     let answers = ask_gdb(&project, &[], &operands);
     // Nor of what is reached through one.
-    let known: Vec<_> = operands.iter().zip(&answers).filter(|(_, answer)| !answer[0].contains("Cannot access memory")).collect();
+    let known: Vec<_> = operands
+        .iter()
+        .zip(&answers)
+        .filter(|(_, answer)| !answer[0].contains("Cannot access memory"))
+        .collect();
     assert!(known.len() * 10 >= operands.len() * 8, "{answers:?}");
     for (&(n, event), answer) in known {
         assert_agrees(n, event, answer);
-        assert!(answer[0].is_empty() || answer[0] == address(&event["data_address"]).to_string(), "{event} {answer:?}");
+        assert!(
+            answer[0].is_empty() || answer[0] == address(&event["data_address"]).to_string(),
+            "{event} {answer:?}"
+        );
     }
 }
 
@@ -74,8 +102,13 @@ fn the_kernels_variables_are_gdbs_too() {
 fn ptwrite_is_traced_with_its_variable() {
     for level in ["-O0", "-O2"] {
         let project = recorded("bounds", &[level]);
-        let text = project.script("ringcov trace -e ptwrite -F function,size,value,variable,type,typed_value");
+        let text =
+            project.script("ringcov trace -e ptwrite -F function,size,value,variable,type,typed_value");
         assert_eq!(text, "announce 4 0x7 xy->max_y int 7\nannounce 8 0x28 total long 40\n", "{level}");
-        assert!(project.script("ringcov trace -e mem --variable 'xy->max_y' --module ./bounds").contains(": 0x7  xy->max_y (int) = 7\n"));
+        assert!(
+            project
+                .script("ringcov trace -e mem --variable 'xy->max_y' --module ./bounds")
+                .contains(": 0x7  xy->max_y (int) = 7\n")
+        );
     }
 }

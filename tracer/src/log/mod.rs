@@ -25,17 +25,17 @@ pub use self::path::{AccessSlot, Detail, LoggedInstruction, LoggedPath, Offsets}
 pub use self::ran::{Access, Ran};
 use crate::mapping::Mapping;
 use crate::ram::HostView;
+use crate::translate::{MAX_OVERRUN, MAX_UNIT};
 
 /// The most instructions to give logged code at a time, so that records are read while they are cached,
 /// and the budget fits a header's 16 bits.
-pub(crate) const SLICE: u64 = 1 << 14;
+pub(crate) const SLICE: u64 = 1 << 12;
 /// The most words that one instruction adds, with a header.
 pub(crate) const INSTRUCTION_WORDS: usize = 48;
 pub(crate) const HEADER_WORDS: u16 = 2;
 /// With this many bytes in the log, the machine pauses.
-const FULL: usize = 64 << 10;
-/// Generated code overruns a slice by less than half of this one.
-const CAPACITY: usize = FULL + 8 * INSTRUCTION_WORDS * 2 * SLICE as usize;
+const FULL: usize = 8 << 10;
+const CAPACITY: usize = FULL + 8 * INSTRUCTION_WORDS * (SLICE + MAX_OVERRUN + MAX_UNIT as u64) as usize;
 
 /// A record's first word, but for the budget in bits 32 to 47.
 pub(crate) fn header(path: u32, len: usize, turns_off: bool, words: u16) -> u64 {

@@ -13,7 +13,9 @@ use crate::cpu::Ring;
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Detail {
     pub accesses: bool,
-    /// Those of the accesses.
+    /// The physical addresses of the accesses. Code that logs them cannot use the host's MMU.
+    pub physical: bool,
+    /// Those of the accesses. It takes `physical`.
     pub values: bool,
     /// Before an instruction with a memory operand: its base and segment, RSP and RBP.
     pub address_registers: bool,
@@ -56,8 +58,9 @@ pub struct AccessSlot {
     pub size: u8,
     pub is_write: bool,
     pub rewrites: bool,
-    /// The [word](super::Ran::word) with its address. The next has the host's.
+    /// The [word](super::Ran::word) with its address.
     pub address: u16,
+    pub(crate) host_address: Option<u16>,
     pub(crate) value: Option<u16>,
 }
 

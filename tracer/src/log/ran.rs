@@ -13,8 +13,9 @@ use crate::ram::HostView;
 pub struct Access<'a> {
     /// The index of its instruction in the path.
     pub instruction: u8,
-    /// Those of the lowest byte. Several elements lie in one page.
+    /// That of the lowest byte. Several elements lie in one page.
     pub address: u64,
+    /// It may be 0 unless [it is logged](super::Detail::physical).
     pub physical: u64,
     /// Of an element.
     pub size: u16,
@@ -133,18 +134,12 @@ impl<'a> Ran<'a> {
         self.noted.clone().map(|index| notes.get(index))
     }
 
-    /// Of the access whose address is in that word.
-    #[inline(always)]
-    pub fn physical(&self, word: u16) -> u64 {
-        self.ram.physical_address(self.word(word + 1))
-    }
-
     #[inline(always)]
     fn access(&self, slot: &AccessSlot) -> Access<'a> {
         Access {
             instruction: slot.instruction,
             address: self.word(slot.address),
-            physical: self.physical(slot.address),
+            physical: slot.host_address.map_or(0, |word| self.ram.physical_address(self.word(word))),
             size: slot.size.into(),
             count: 1,
             is_backward: false,

@@ -4,15 +4,12 @@
 //! instruction then runs as a step or in a unit, and how far that goes, changes only the speed.
 
 use super::{Budget, Machine};
-use crate::address::PAGE_SIZE;
 use crate::cpu::Gpr;
 use crate::emulate::Trap;
 use crate::runtime::MAX_SLICE;
 use crate::stop::{Stop, Unsupported};
-use crate::translate::MAX_UNIT;
+use crate::translate::MAX_OVERRUN;
 
-/// Generated code checks its budget at least this often, so it can overrun it by no more.
-const MAX_OVERRUN: u64 = PAGE_SIZE + MAX_UNIT as u64;
 /// A guest that makes no progress still pauses.
 const SETBACKS_PER_PAUSE: u32 = 1 << 10;
 /// The frames of this many nested exceptions fill gigabytes.

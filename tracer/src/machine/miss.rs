@@ -235,7 +235,7 @@ impl Machine {
             return Some(ram.host_address(first) + offset);
         }
         // The log takes the host's address for one in RAM.
-        if access.writes || self.logger.is_some() {
+        if access.writes || self.cache.logged.detail.physical {
             return None;
         }
         let (head, tail) = self.miss.buffer.0[..size].split_at_mut((PAGE_SIZE - offset) as usize);

@@ -55,8 +55,8 @@ impl Access {
 impl Emitter<'_> {
     /// The host operand for a guest access. The unit may be left here, before the instruction.
     pub(super) fn access(&mut self, role: Role, address: Address, access: Access, spare: Spare) -> Mem {
-        if self.logs_accesses() {
-            return self.logged_access(role, address, access);
+        if let Some(operand) = self.log_access(role, address, access) {
+            return operand;
         }
         if self.request.addressing.is_windowed()
             && !self.may_borrow_register(&self.request.path[self.index].instruction)

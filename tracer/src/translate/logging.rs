@@ -1,7 +1,7 @@
 //! What a unit that is logged adds: stores to its record, at fixed distances from the log's cursor.
 //!
-//! None of it changes a flag. Such a unit always probes the software TLB, since that gives the host's
-//! address, and so the physical one.
+//! None of it changes a flag. For physical addresses and values, each access probes the software TLB by itself,
+//! since that gives the host's address.
 
 use std::mem::offset_of;
 
@@ -80,8 +80,7 @@ impl Emitter<'_> {
             (std::mem::take(&mut logging.written), std::mem::take(&mut logging.written_registers));
         let is_any = !written.is_empty() || !registers.is_empty();
         for slot in written {
-            let host_address = self.log_word(slot.address + 1);
-            self.asm.load(A, host_address);
+            self.load_host_address(slot);
             self.log_value(slot);
         }
         self.log_registers(registers, true);
@@ -115,31 +114,43 @@ impl Emitter<'_> {
         &mut self.logging.as_mut().expect("the unit is logged").path
     }
 
-    /// Leaves the second scratch register free.
-    pub(super) fn logged_access(&mut self, role: Role, address: Address, access: Access) -> Mem {
-        let word = self.logged_path().reserve(16);
+    /// Returns the host's operand if it has had to find that. It leaves the second scratch register free.
+    pub(super) fn log_access(&mut self, role: Role, address: Address, access: Access) -> Option<Mem> {
+        let logging = self.logging.as_mut().filter(|logging| logging.detail.accesses)?;
+        let word = logging.path.reserve(8);
+        let host_address = logging.detail.physical.then(|| logging.path.reserve(8));
         self.load_address(A, address);
         self.log_first_scratch(word);
-        self.load_addend(role, address, access);
-        let guest_address = self.log_word(word);
-        self.asm.load(B, guest_address);
-        self.asm.lea(A, Mem::sum(A, B));
-        self.log_first_scratch(word + 1);
+        if let Some(host_address) = host_address {
+            self.load_addend(role, address, access);
+            let guest_address = self.log_word(word);
+            self.asm.load(B, guest_address);
+            self.asm.lea(A, Mem::sum(A, B));
+            self.log_first_scratch(host_address);
+        }
 
         for is_write in [false, true].into_iter().filter(|&it| if it { access.writes } else { access.reads })
         {
             let logging = self.logging.as_mut().expect("the unit is logged");
-            let value = logging.detail.values.then(|| logging.path.reserve(access.size.into()));
+            let value = host_address
+                .filter(|_| logging.detail.values)
+                .map(|_| logging.path.reserve(access.size.into()));
             let (instruction, size, rewrites) =
                 (self.index as u8, access.size as u8, is_write && access.reads);
-            let slot = AccessSlot { instruction, size, is_write, rewrites, address: word, value };
+            let slot =
+                AccessSlot { instruction, size, is_write, rewrites, address: word, host_address, value };
             logging.path.accesses.push(slot);
             match value {
                 Some(_) if is_write => logging.written.push(slot),
                 _ => self.log_value(slot),
             }
         }
-        Mem::at(A, 0)
+        host_address.map(|_| Mem::at(A, 0))
+    }
+
+    fn load_host_address(&mut self, slot: AccessSlot) {
+        let place = self.log_word(slot.host_address.expect("a slot with a value has one"));
+        self.asm.load(A, place);
     }
 
     /// The first scratch register has the host's address, before and after.
@@ -148,8 +159,7 @@ impl Emitter<'_> {
         {
             self.asm.load_unsigned(A, Mem::at(A, start.into()), (slot.size - start).min(8).into());
             self.log_first_scratch(word);
-            let host_address = self.log_word(slot.address + 1);
-            self.asm.load(A, host_address);
+            self.load_host_address(slot);
         }
     }
 
@@ -159,19 +169,22 @@ impl Emitter<'_> {
         if self.logging.is_none() {
             return;
         }
-        let class = self.request.path[self.index].class;
-        if !class.continues() {
+        // An exit for a shared probe comes before the current instruction.
+        let (class, is_after) = (self.request.path[self.index].class, usize::from(prefix.len) > self.index);
+        if is_after && !class.continues() {
             let word = self.logged_path().reserve(8);
             self.logged_path().stack = Some(word);
             let place = self.log_word(word);
             self.asm.store(place, STACK);
         }
-        if !class.continues() && class != Class::Call {
+        if is_after && !class.continues() && class != Class::Call {
             let word = self.logged_path().reserve(8);
             self.logged_path().target = Some(word);
             self.log_first_scratch(word);
         }
-        let &mut LoggedPath { number, words, .. } = self.logged_path();
+        let path = self.logged_path();
+        let (number, words) =
+            (path.number, if is_after { path.words } else { path.words_of(prefix.len.into()) });
         let (header, first) = (header(number, prefix.len.into(), prefix.turns_off, words), self.log_word(0));
         self.asm.store_constant(Width::Default, first, header as i32);
         self.asm.store_constant(Width::Default, Mem::at(B, 4), (header >> 32) as i32);

@@ -53,6 +53,8 @@ use crate::runtime::thunks::Thunks;
 
 /// The most instructions in a unit.
 pub(crate) const MAX_UNIT: usize = 96;
+/// Generated code checks its budget at least this often, so it can overrun it by no more.
+pub(crate) const MAX_OVERRUN: u64 = PAGE_SIZE + MAX_UNIT as u64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tier {
@@ -143,7 +145,8 @@ impl Translator {
         let step = |decoded: &Decoded| PathStep { instruction: decoded.executed(), taken: decoded.taken };
         let path = self.catalog.add_path(request.path.iter().map(step));
         let is_hot = request.tier == Tier::Hot;
-        let shares = if is_hot && !request.plain && log.is_none() && !request.addressing.is_windowed() {
+        let may_share = !request.plain && log.as_ref().is_none_or(|(_, detail)| !detail.physical);
+        let shares = if is_hot && may_share && !request.addressing.is_windowed() {
             Shares::plan(request, &mut self.info)
         } else {
             Shares::none()

@@ -36,8 +36,7 @@ impl Geometry {
                 "a line is a power of two from 16 to 4096 bytes, and the size is a multiple of it".to_owned()
             );
         }
-        let geometry = Self { lines: size / line_bytes, ways, line_bytes }.checked()?;
-        Some(geometry).filter(|it| it.lines > it.ways).ok_or("a cache has at least two sets".to_owned())
+        Self { lines: size / line_bytes, ways, line_bytes }.checked()
     }
 
     /// From `ENTRIES,WAYS`.
@@ -62,9 +61,9 @@ impl Geometry {
 
 pub(super) struct Cache {
     /// Set after set, each from its most recently used line on.
-    lines: Vec<u64>,
+    lines: Box<[u64]>,
     ways: usize,
-    pub(super) set_mask: u64,
+    set_mask: u64,
     pub(super) line_bits: u32,
 }
 
@@ -72,33 +71,23 @@ pub(super) struct Cache {
 impl Cache {
     pub(super) fn new(Geometry { lines, ways, line_bytes }: Geometry) -> Self {
         Self {
-            lines: vec![EMPTY; lines as usize],
+            lines: vec![EMPTY; lines as usize].into(),
             ways: ways as usize,
             set_mask: lines / ways - 1,
             line_bits: line_bytes.ilog2(),
         }
     }
 
-    #[inline(always)]
-    fn set_of(&self, line: u64) -> usize {
-        (line & self.set_mask) as usize * self.ways
-    }
-
-    /// Whether the line is there, and using it would change nothing.
-    #[inline(always)]
-    pub(super) fn is_latest(&self, line: u64) -> bool {
-        self.lines[self.set_of(line)] == line
-    }
-
-    pub(super) fn has(&self, line: u64) -> bool {
-        self.lines[self.set_of(line)..][..self.ways].contains(&line)
-    }
-
     /// Uses a line, and returns whether it was missing.
     #[inline(always)]
     pub(super) fn misses(&mut self, line: u64) -> bool {
-        let (set, mut moved) = (self.set_of(line), line);
-        for way in &mut self.lines[set..][..self.ways] {
+        let first = (line & self.set_mask) as usize * self.ways;
+        // Most uses end here, with nothing stored.
+        if self.lines[first] == line {
+            return false;
+        }
+        let mut moved = line;
+        for way in &mut self.lines[first..][..self.ways] {
             moved = std::mem::replace(way, moved);
             if moved == line {
                 return false;

@@ -1,25 +1,26 @@
 //! A model of a CPU's caches, TLBs and branch prediction. `docs/profiles.md` says what it can and cannot tell.
 //!
 //! The first-level caches and the TLBs go by address space and virtual address, the last level by physical address.
-//! A TLB is not asked about the line that its cache has last used in a set.
+//! So only what misses the first level needs a TLB.
 
+mod batch;
 mod cache;
+mod pipeline;
 mod predictor;
 
 use std::fmt;
 
-use tracer::{Access, LoggedPath, Machine, PAGE_SIZE, Ran, VirtualAddress};
+use tracer::{Access, LoggedPath, Machine, Ran};
 
-use self::cache::Cache;
+use self::batch::{Kind, Shape, Tag, Use};
 pub use self::cache::Geometry;
-use self::predictor::Predictor;
+use self::pipeline::Pipeline;
+use self::predictor::Targets;
 use super::costs::{Cost, Costs};
 use crate::follow::{Code, Flow, SiteId};
 
-const NO_LINE: u64 = u64::MAX;
-const HUGE_PAGE_BITS: u32 = 21;
-/// Keeps the number of a huge page from those of the small ones.
-const HUGE: u64 = 1 << 60;
+/// The row of what is not shown.
+pub(super) const NO_ROW: u32 = u32::MAX;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Model {
@@ -45,28 +46,29 @@ impl fmt::Display for Model {
     }
 }
 
-/// A fetch or an access: the bytes from a record's word plus `first` to that plus `last`.
+/// Whom a miss is charged to.
 #[derive(Clone, Copy)]
-struct Probe {
-    word: u16,
-    first: u16,
-    last: u16,
-    instruction: u8,
-    is_data: bool,
+pub(super) struct Payer {
+    /// That of the instruction's site, if it is selected.
+    pub(super) row: u32,
+    /// That of the record with the address: of the page, or of an access.
+    pub(super) word: u16,
 }
 
+/// A use of the bytes at a record's word plus an offset.
 #[derive(Clone, Copy)]
-struct Conditional {
+struct Probe {
+    row: u32,
+    shape: Shape,
+    word: u16,
     offset: u16,
-    instruction: u8,
-    is_taken: bool,
 }
 
 /// What a path gives the model to do.
 pub(super) struct Plan {
     probes: Box<[Probe]>,
-    conditionals: Box<[Conditional]>,
-    /// Of the last instruction: what it does, and where in the page it ends.
+    /// Of the last instruction: its row, what it does, and where in the page it ends.
+    row: u32,
     flow: Flow,
     end: u16,
 }
@@ -75,131 +77,88 @@ pub(super) struct Plan {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Extent {
     probes: u16,
-    conditionals: u8,
     is_whole: bool,
 }
 
-/// The first level and the TLB, for instructions or for data.
-struct Side {
-    cache: Cache,
-    tlb: Cache,
-    /// By set: the line that was last used, unless the address space has changed since. Using it again changes
-    /// nothing, and most uses are such.
-    latest: Box<[u64]>,
-    misses: [Cost; 2],
-}
-
-impl Side {
-    #[inline(always)]
-    #[expect(clippy::cast_possible_truncation, reason = "a geometry is bounded")]
-    fn latest(&mut self, address: u64) -> &mut u64 {
-        &mut self.latest[(address >> self.cache.line_bits & self.cache.set_mask) as usize]
-    }
-}
-
 pub(super) struct Simulator {
-    sides: [Side; 2],
-    ll: Cache,
-    predictor: Predictor,
-    /// What tells the running address space's lower half from those of the others.
-    space: u64,
+    pipeline: Pipeline,
+    predictor: Targets,
+    /// That of the first-level cache of instructions.
+    line_bytes: u64,
 }
 
 impl Simulator {
     pub(super) fn new(model: &Model) -> Self {
-        let side = |cache: Geometry, tlb, misses| {
-            let latest = (0..cache.lines / cache.ways).map(|_| NO_LINE).collect();
-            Side { cache: Cache::new(cache), tlb: Cache::new(tlb), latest, misses }
-        };
-        let sides = [
-            side(model.i1, model.itlb, [Cost::I1Misses, Cost::ItlbMisses]),
-            side(model.d1, model.dtlb, [Cost::D1Misses, Cost::DtlbMisses]),
-        ];
-        Self { sides, ll: Cache::new(model.ll), predictor: Predictor::new(), space: 0 }
+        Self { pipeline: Pipeline::new(model), predictor: Targets::new(), line_bytes: model.i1.line_bytes }
     }
 
+    /// Counts all misses so far. Call whenever the kernel is entered or left, or the thread changes, and last.
+    pub(super) fn settle(&mut self, machine: &Machine, rows: &mut [Costs]) {
+        self.pipeline.settle(machine, rows);
+    }
+
+    /// Call only when it is settled.
     pub(super) fn switch_to(&mut self, space: coverage_db::SpaceId) {
-        let space = u64::from(space.0 & 0xffff) << 47;
-        if std::mem::replace(&mut self.space, space) != space {
-            self.sides.iter_mut().for_each(|side| side.latest.fill(NO_LINE));
-        }
+        self.pipeline.tag = Tag::of(space);
     }
 
     /// With the extent up to each instruction.
     pub(super) fn plan(&self, code: &Code, path: &LoggedPath, sites: &[SiteId]) -> (Plan, Vec<Extent>) {
-        let (mut probes, mut conditionals, mut extents, mut fetched) =
-            (Vec::new(), Vec::new(), Vec::new(), None);
-        let (line_bits, mut end) = (self.sides[0].cache.line_bits, 0);
+        let (mut probes, mut extents, mut fetched, mut row, mut end) =
+            (Vec::new(), Vec::new(), None, NO_ROW, 0);
+        let line_of = |offset: u16| u64::from(offset) / self.line_bytes;
         for ((index, instruction), &site) in (0..).zip(&path.instructions).zip(sites) {
-            end =
-                instruction.offset + u16::try_from(instruction.bytes.as_slice().len()).expect("it is short");
-            let (first, last) = (instruction.offset, end - 1);
-            // Where it begins in the line before, that has just been fetched.
-            let first = if fetched == Some(first >> line_bits) { last } else { first };
-            if fetched.replace(last >> line_bits) != Some(first >> line_bits) {
-                probes.push(Probe { word: Ran::PAGE_WORD, first, last, instruction: index, is_data: false });
-            }
-            let slots = path.accesses.iter().filter(|slot| slot.instruction == index && !slot.rewrites);
-            probes.extend(slots.map(|slot| Probe {
-                word: slot.address,
-                first: 0,
-                last: u16::from(slot.size) - 1,
-                instruction: index,
-                is_data: true,
-            }));
-            if code[site].flow == Flow::Conditional {
-                conditionals.push(Conditional {
-                    offset: instruction.offset,
-                    instruction: index,
-                    is_taken: instruction.taken,
+            row = u32::try_from(site.index()).ok().filter(|_| code[site].is_selected).unwrap_or(NO_ROW);
+            let (offset, is_taken) = (instruction.offset, instruction.taken);
+            let span = u16::try_from(instruction.bytes.as_slice().len() - 1).expect("it is short");
+            let kind = if code[site].flow == Flow::Conditional { Kind::Conditional } else { Kind::Fetch };
+            // Fetching a line again changes nothing.
+            let last = fetched.replace(line_of(offset + span));
+            if kind == Kind::Conditional || last != fetched || last != Some(line_of(offset)) {
+                let is_begun = kind == Kind::Fetch && last == Some(line_of(offset));
+                let (offset, span) = if is_begun { (offset + span, 0) } else { (offset, span) };
+                probes.push(Probe {
+                    row,
+                    shape: Shape { span, kind, is_taken },
+                    word: Ran::PAGE_WORD,
+                    offset,
                 });
             }
-            let (probes, conditionals) = (probes.len().try_into(), conditionals.len().try_into());
-            let (probes, conditionals) = probes.ok().zip(conditionals.ok()).expect("paths are short");
-            extents.push(Extent { probes, conditionals, is_whole: usize::from(index) + 1 == sites.len() });
+            for slot in path.accesses.iter().filter(|slot| slot.instruction == index && !slot.rewrites) {
+                let shape = Shape { span: u16::from(slot.size) - 1, kind: Kind::Element, is_taken: false };
+                probes.push(Probe { row, shape, word: slot.address, offset: 0 });
+            }
+            let is_whole = usize::from(index) + 1 == sites.len();
+            extents.push(Extent { probes: probes.len().try_into().expect("paths are short"), is_whole });
+            end = offset + span + 1;
         }
         let flow = sites.last().map_or(Flow::Next, |&site| code[site].flow);
-        (Plan { probes: probes.into(), conditionals: conditionals.into(), flow, end }, extents)
+        (Plan { probes: probes.into(), row, flow, end }, extents)
     }
 
-    /// Runs all but the [other accesses](Ran::other_accesses). `charge` hears of each miss with the index of its
-    /// instruction, and for data the word with its address.
+    /// Runs all but the [other accesses](Ran::other_accesses).
     #[inline(always)]
     pub(super) fn run(
         &mut self,
         machine: &Machine,
         ran: &Ran,
         (plan, extent): (&Plan, Extent),
-        mut charge: impl FnMut(u8, Option<u16>, Cost),
+        rows: &mut [Costs],
+        row_of: impl Fn(Payer) -> u32,
     ) {
-        for probe in &plan.probes[..extent.probes.into()] {
-            let (side, base) = (&mut self.sides[usize::from(probe.is_data)], ran.word(probe.word));
-            let (first, last) = (base.wrapping_add(probe.first.into()), base.wrapping_add(probe.last.into()));
-            if *side.latest(first) != last >> side.cache.line_bits {
-                let physical = if probe.is_data {
-                    ran.physical(probe.word)
-                } else {
-                    ran.path.physical_page.0 + u64::from(probe.first)
-                };
-                let misses = self.use_lines(machine, probe.is_data, [first, last, physical]);
-                if misses != [0; 3] {
-                    let [own, tlb] = self.sides[usize::from(probe.is_data)].misses;
-                    // It misses once, however many lines it is in.
-                    let costs =
-                        [own, tlb, Cost::LlMisses].into_iter().zip(misses).filter(|&(_, count)| count != 0);
-                    costs.for_each(|(cost, _)| {
-                        charge(probe.instruction, probe.is_data.then_some(probe.word), cost)
-                    });
-                }
-            }
+        self.pipeline.go_on(machine, rows);
+        let (uses, probes) = (&mut self.pipeline.uses, &plan.probes[..extent.probes.into()]);
+        for (place, &Probe { row, shape, word, offset }) in
+            uses.room[uses.len..][..probes.len()].iter_mut().zip(probes)
+        {
+            *place = Use {
+                address: ran.word(word).wrapping_add(offset.into()),
+                row: row_of(Payer { row, word }),
+                shape,
+            };
         }
-        let turning = if ran.turns_off { ran.len - 1 } else { usize::MAX };
-        for jump in &plan.conditionals[..extent.conditionals.into()] {
-            let is_taken = jump.is_taken != (usize::from(jump.instruction) == turning);
-            if self.predictor.conditional(ran.page.wrapping_add(jump.offset.into()), is_taken) {
-                charge(jump.instruction, None, Cost::BranchMisses);
-            }
-        }
+        uses.len += probes.len();
+        uses.room[uses.len - 1].shape.is_taken ^= ran.turns_off;
         if !extent.is_whole {
             return;
         }
@@ -214,52 +173,19 @@ impl Simulator {
         if matches!(plan.flow, Flow::Call | Flow::IndirectCall) {
             self.predictor.call(next);
         }
-        if is_wrong {
-            charge((ran.len - 1).try_into().expect("paths are short"), None, Cost::BranchMisses);
+        if is_wrong
+            && let Some(costs) = rows.get_mut(row_of(Payer { row: plan.row, word: Ran::PAGE_WORD }) as usize)
+        {
+            costs[Cost::BranchMisses] += 1;
         }
     }
 
-    /// Returns its misses. An element has at most one of each kind.
-    pub(super) fn access(&mut self, machine: &Machine, access: &Access) -> Costs {
-        let (mut costs, bytes) = (Costs::default(), u64::from(access.size) * u64::from(access.count));
-        let misses = self.use_lines(
-            machine,
-            true,
-            [access.address, access.address.wrapping_add(bytes - 1), access.physical],
-        );
-        for (cost, count) in [Cost::D1Misses, Cost::DtlbMisses, Cost::LlMisses].into_iter().zip(misses) {
-            costs[cost] = count.min(access.count).into();
-        }
-        costs
+    pub(super) fn access(&mut self, machine: &Machine, access: &Access, rows: &mut [Costs], row: u32) {
+        self.pipeline.go_on(machine, rows);
+        let kind = if access.count == 1 { Kind::Element } else { Kind::Elements };
+        let shape = Shape { span: (access.size * access.count).saturating_sub(1), kind, is_taken: false };
+        let uses = &mut self.pipeline.uses;
+        uses.room[uses.len] = Use { address: access.address, row, shape };
+        uses.len += 1;
     }
-
-    /// Returns how many missed the first level, the TLB and the last level.
-    #[inline(never)]
-    fn use_lines(&mut self, machine: &Machine, is_data: bool, [first, last, physical]: [u64; 3]) -> [u16; 3] {
-        let (side, space) =
-            (&mut self.sides[usize::from(is_data)], if first.cast_signed() < 0 { 0 } else { self.space });
-        let (line_bits, mut address) = (side.cache.line_bits, first);
-        let mut misses = [0, tlb_misses(&mut side.tlb, machine, first, first | space).into(), 0];
-        loop {
-            *side.latest(address) = address >> line_bits;
-            if side.cache.misses((address | space) >> line_bits) {
-                misses[0] += 1;
-                misses[2] += u16::from(
-                    self.ll.misses(physical.wrapping_add(address.wrapping_sub(first)) >> self.ll.line_bits),
-                );
-            }
-            if address >> line_bits == last >> line_bits {
-                return misses;
-            }
-            address = address.wrapping_add(1 << line_bits);
-        }
-    }
-}
-
-#[inline(always)]
-fn tlb_misses(tlb: &mut Cache, machine: &Machine, address: u64, tagged: u64) -> bool {
-    let (small, huge) = (tagged / PAGE_SIZE, HUGE | tagged >> HUGE_PAGE_BITS);
-    let is_huge =
-        || tlb.has(huge) || machine.page_size(VirtualAddress(address)).is_some_and(|size| size > PAGE_SIZE);
-    !tlb.is_latest(small) && tlb.misses(if !tlb.has(small) && is_huge() { huge } else { small })
 }

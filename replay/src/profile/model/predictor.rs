@@ -1,14 +1,58 @@
 //! Branch prediction: gshare for conditional jumps, a table of targets for indirect ones, and a stack for returns.
 
-const COUNTERS: usize = 1 << 16;
-const HISTORY_BITS: u32 = 14;
+use super::batch::{Kind, Use};
+
+const COUNTERS: usize = 1 << 14;
+const HISTORY_BITS: u32 = 12;
 const TARGETS: usize = 1 << 12;
 const RETURNS: usize = 32;
 
-pub(super) struct Predictor {
+pub(super) struct Directions {
     /// From 0 to 3. The upper two mean "taken".
     counters: Box<[u8; COUNTERS]>,
     history: u64,
+    /// Room for the indices of the conditional jumps of a batch.
+    jumps: Vec<usize>,
+    /// The rows of those that were mispredicted.
+    pub(super) surprises: Vec<u32>,
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "a hash is cut to an index")]
+impl Directions {
+    pub(super) fn new() -> Self {
+        Self { counters: Box::new([1; _]), history: 0, jumps: Vec::new(), surprises: Vec::new() }
+    }
+
+    pub(super) fn predict(&mut self, uses: &[Use]) {
+        let (mut jumps, mut count) = (std::mem::take(&mut self.jumps), 0);
+        jumps.resize(jumps.len().max(uses.len()), 0);
+        // With no branch, as the kinds come in no order that the host could learn.
+        for (index, it) in uses.iter().enumerate() {
+            jumps[count] = index;
+            count += usize::from(it.shape.kind == Kind::Conditional);
+        }
+        for jump in jumps[..count].iter().map(|&index| &uses[index]) {
+            if self.is_wrong(jump.address, jump.shape.is_taken) {
+                self.surprises.push(jump.row);
+            }
+        }
+        self.jumps = jumps;
+    }
+
+    /// Predicts a jump, and learns from it.
+    #[inline(always)]
+    fn is_wrong(&mut self, ip: u64, is_taken: bool) -> bool {
+        /// What each counter becomes if the jump is not taken, and then if it is, in two bits from the lowest on.
+        const NEXT: u32 = 0b11_11_10_01_10_01_00_00;
+        let counter =
+            &mut self.counters[(ip ^ self.history << (COUNTERS.ilog2() - HISTORY_BITS)) as usize % COUNTERS];
+        self.history = self.history << 1 | u64::from(is_taken);
+        let next = NEXT >> (8 * u8::from(is_taken) + 2 * (*counter & 3)) & 3;
+        (std::mem::replace(counter, next as u8) >= 2) != is_taken
+    }
+}
+
+pub(super) struct Targets {
     targets: Box<[u64; TARGETS]>,
     /// A hash of the last two indirect targets.
     path: u64,
@@ -16,29 +60,13 @@ pub(super) struct Predictor {
     depth: usize,
 }
 
-#[expect(clippy::cast_possible_truncation, reason = "hashes are cut to an index")]
-impl Predictor {
+#[expect(clippy::cast_possible_truncation, reason = "a hash is cut to an index")]
+impl Targets {
     pub(super) fn new() -> Self {
-        Self {
-            counters: Box::new([1; _]),
-            history: 0,
-            targets: Box::new([0; _]),
-            path: 0,
-            returns: [0; _],
-            depth: 0,
-        }
+        Self { targets: Box::new([0; _]), path: 0, returns: [0; _], depth: 0 }
     }
 
-    /// Like the others, it returns whether the prediction was wrong.
-    #[inline(always)]
-    pub(super) fn conditional(&mut self, ip: u64, is_taken: bool) -> bool {
-        const NEXT: [[u8; 4]; 2] = [[0, 0, 1, 2], [1, 2, 3, 3]];
-        let counter =
-            &mut self.counters[(ip ^ self.history << (COUNTERS.ilog2() - HISTORY_BITS)) as usize % COUNTERS];
-        self.history = self.history << 1 | u64::from(is_taken);
-        (std::mem::replace(counter, NEXT[usize::from(is_taken)][usize::from(*counter & 3)]) >= 2) != is_taken
-    }
-
+    /// Returns whether the prediction was wrong, as [`return_to`](Self::return_to) does.
     #[inline]
     pub(super) fn indirect(&mut self, ip: u64, target: u64) -> bool {
         let entry = &mut self.targets[(ip ^ self.path) as usize % TARGETS];

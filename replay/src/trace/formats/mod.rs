@@ -102,6 +102,7 @@ impl Request {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Needs {
     /// Those of accesses.
+    pub(super) physical: bool,
     pub(super) values: bool,
     pub(super) variables: bool,
     /// Those of instructions.

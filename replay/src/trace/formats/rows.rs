@@ -49,6 +49,7 @@ impl Writer for Rows {
     fn needs(&self) -> Needs {
         let has = |names: &[Name]| self.fields.iter().any(|field| names.contains(&field.name));
         Needs {
+            physical: has(&[Name::Physical]),
             values: has(&[Name::Value, Name::TypedValue]),
             variables: has(&[Name::Variable, Name::Type, Name::TypedValue, Name::Scope]),
             operands: has(&[Name::Operands]),

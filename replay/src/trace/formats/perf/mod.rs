@@ -127,7 +127,7 @@ impl Perf {
 
 impl Writer for Perf {
     fn needs(&self) -> Needs {
-        Needs { branches: true, ..Needs::default() }
+        Needs { physical: true, branches: true, ..Needs::default() }
     }
 
     #[inline(always)]
