@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{recorded, stacks, statics, sum};
+use super::{stacks, statics, sum};
 use crate::support::Project;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -18,7 +18,7 @@ fn numbered(text: &str) -> BTreeMap<String, u64> {
 }
 
 fn instructions_of(project: &Project, function: &str) -> u64 {
-    let rows = project.query(&format!("profile --function {function}"));
+    let rows = project.query(&format!("profile --process stacks --function {function}"));
     rows.iter().find(|row| row["function"] == function).unwrap()["instructions"].as_u64().unwrap()
 }
 

@@ -79,13 +79,16 @@ fn stacks_are_right_across_tail_calls_jumps_signals_and_switches() {
 #[test]
 fn calls_and_returns_nest() {
     let project = stacks();
-    let (mut threads, mut works) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-    for event in project.query("trace -e call -F event,tid,kind,target_function,depth,instructions") {
+    let (mut threads, mut works, mut last) = (BTreeMap::<_, Vec<_>>::new(), Vec::new(), None);
+    for event in project.query(
+        "trace -e call,syscall,interrupt,process -F event,n,tid,kind,target_function,depth,instructions",
+    ) {
+        assert!(event["n"].as_u64() >= std::mem::replace(&mut last, event["n"].as_u64()), "{event}");
         let stack = threads.entry(event["tid"].as_u64()).or_default();
         if event["event"] == "call" {
             assert_eq!(event["depth"], stack.len(), "{event}");
             stack.push(event["target_function"].clone());
-        } else {
+        } else if event["event"] == "return" {
             assert_eq!(
                 (stack.pop(), &event["depth"]),
                 (Some(event["target_function"].clone()), &stack.len().into())
@@ -101,18 +104,23 @@ fn inclusive_counts_are_callgrinds_and_a_flame_graph_has_them() {
     let project = super::statics();
     project.host(&["valgrind", "--tool=callgrind", "--callgrind-out-file=theirs", "./statics"]);
     project.script("ringcov report --callgrind ours --module ./statics");
-    let inclusive = |file| {
-        let text =
-            project.host(&["callgrind_annotate", "--inclusive=yes", "--auto=no", "--threshold=100", file]);
-        let row = |line: &str| {
-            let name = line.split_once("statics.c:")?.1.split(' ').next()?.to_owned();
-            Some((name, line.split_whitespace().next()?.replace(',', "").parse::<u64>().ok()?))
-        };
-        text.lines().filter_map(row).collect::<BTreeMap<_, _>>()
+    let annotated = |file| {
+        project
+            .host(&["callgrind_annotate", "--inclusive=yes", "--auto=no", "--threshold=100", file])
+            .replace(',', "")
     };
-    let (ours, theirs) = (inclusive("ours"), inclusive("theirs"));
+    let row = |line: &str| {
+        let name = line.split_once("statics.c:")?.1.split(' ').next()?.to_owned();
+        Some((name, line.split_whitespace().next()?.parse::<u64>().ok()?))
+    };
+    let (ours, theirs) =
+        (annotated("ours").lines().filter_map(row).collect::<BTreeMap<_, _>>(), annotated("theirs"));
+    // Valgrind finds no names in such a program, and counts each round of a `rep`.
     for function in ["by_columns", "by_rows", "scatter", "sprawl"] {
-        assert_eq!(ours[function], theirs[function], "{function}");
+        assert!(
+            theirs.lines().any(|line| line.trim_start().starts_with(&format!("{} (", ours[function]))),
+            "{function}"
+        );
     }
     let rows = project.query("profile --inclusive --flamegraph flames.svg --module ./statics");
     assert_eq!(

@@ -24,11 +24,11 @@ impl Stacks {
     /// Returns true if the [changes](Self::changes) are the last of the thread that ran before.
     pub(crate) fn happen(&mut self, view: &mut View, happening: &Happening) -> Result<bool, Error> {
         let stack = view.scene.machine.gpr(Gpr::Rsp);
+        if let Happening::Task(TaskEvent::Exit(Some(_))) = happening {
+            self.set_aside.retain(|key, _| key.0 != view.running.table.space);
+        }
         match *happening {
             Happening::Moved { ref previous, has_ended } => return Ok(self.switch(view, previous, has_ended)),
-            Happening::Task(TaskEvent::Exit(Some(_))) => {
-                self.set_aside.retain(|key, _| key.0 != view.running.table.space)
-            }
             _ if !view.running.is_followed => {}
             Happening::SystemCall(ip) => {
                 self.running.system.ends_signal =
@@ -54,13 +54,17 @@ impl Stacks {
                     |frame: &Frame| (frame.kind, frame.stack) == (Kind::Entry(Ring::Kernel), stack);
                 self.truncate(self.running.frames.iter().rposition(is_entry).unwrap_or(usize::MAX), true);
             }
-            Happening::Task(TaskEvent::Fork(child)) => {
+            Happening::Task(event) => {
+                // The machine stands at a function's entry, and its call comes before what happens there.
+                let here = view.next_site()?;
+                self.arrive(view, here, Ring::Kernel);
+                let TaskEvent::Fork(child) = event else { return Ok(false) };
                 let inherited =
                     self.running.frames[..self.user_entry().map_or(0, |index| index + 1)].to_vec();
                 let system = State { is_new: true, inherited, ends_signal: false };
                 self.waiting.insert(child, Thread { system, ..Thread::default() });
             }
-            Happening::Task(_) | Happening::Ptwrite { .. } => {}
+            Happening::Ptwrite { .. } => {}
         }
         Ok(false)
     }
@@ -162,7 +166,7 @@ impl Stacks {
             self.truncate(0, false);
         }
         let next = self.waiting.remove(&view.running.thread).unwrap_or_default();
-        let left = std::mem::replace(&mut self.running, next);
+        let left = std::mem::replace(&mut self.running, Thread { last: None, ..next });
         if !has_ended && previous.is_followed {
             self.waiting.insert(previous.thread, left);
         }

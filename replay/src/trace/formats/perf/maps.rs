@@ -17,7 +17,8 @@ const RECORD_MMAP2: u32 = 10;
 const MISC_MMAP_DATA: u16 = 1 << 13;
 const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
 const MAX_BUILD_ID: usize = 20;
-const KERNEL_IDS: u64 = u32::MAX as u64;
+/// perf itself writes -1, which `llvm-profgen` cannot read in such a record.
+const KERNEL_IDS: u64 = 0;
 
 #[derive(Default)]
 pub(super) struct Maps {
