@@ -9,56 +9,54 @@ use super::Geometry;
 use super::cache::Cache;
 use super::predictor::Directions;
 
-/// A fetch or an access.
+/// A fetch or an access, in one word since it goes from core to core. From the top: the 48 bits of its
+/// address, how far its last byte is from its first, and flags.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Use {
-    pub(super) address: u64,
-    /// That of the profile, which its misses go to.
-    pub(super) row: u32,
-    pub(super) shape: Shape,
-}
+pub(super) struct Use(u64);
 
-#[derive(Clone, Copy, Default)]
-#[repr(align(4))]
-pub(super) struct Shape {
-    /// How far the last byte is from the first.
-    pub(super) span: u16,
-    pub(super) kind: Kind,
-    pub(super) is_taken: bool,
-}
+impl Use {
+    pub(super) const DATA: u8 = 1;
+    /// It is the fetch of a conditional jump.
+    pub(super) const CONDITIONAL: u8 = 2;
+    pub(super) const TAKEN: u8 = 4;
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Kind {
-    #[default]
-    Fetch,
-    /// The fetch of a conditional jump.
-    Conditional,
-    /// It misses only once, however many lines it is in.
-    Element,
-    Elements,
-}
+    pub(super) fn new(address: u64, span: u8, flags: u8) -> Self {
+        Self(address << 16 | u64::from(span) << 8 | u64::from(flags))
+    }
 
-/// Room for a batch, and for what one record may add to it.
-pub(super) struct Uses {
-    pub(super) room: Vec<Use>,
-    pub(super) len: usize,
-}
+    #[inline(always)]
+    pub(super) fn moved_by(self, distance: u64) -> Self {
+        Self(self.0.wrapping_add(distance << 16))
+    }
 
-impl Uses {
-    /// Fewer are not worth waking the worker for.
-    pub(super) const BATCH: usize = 1 << 14;
+    #[inline(always)]
+    pub(super) fn turn_if(&mut self, turns: bool) {
+        self.0 ^= u64::from(u8::from(turns) * Self::TAKEN);
+    }
 
-    pub(super) fn new() -> Self {
-        Self { room: vec![Use::default(); Self::BATCH + (1 << 10)], len: 0 }
+    #[inline(always)]
+    pub(super) fn address(self) -> u64 {
+        (self.0.cast_signed() >> 16).cast_unsigned()
+    }
+
+    #[inline(always)]
+    pub(super) fn has(self, flag: u8) -> bool {
+        self.0 & u64::from(flag) != 0
     }
 }
+
+/// Fewer uses are not worth waking the worker for.
+pub(super) const BATCH: usize = 1 << 15;
+/// For a batch, and for what one record may add to it.
+pub(super) const ROOM: usize = BATCH + (1 << 10);
 
 /// A line that was missing.
 pub(super) struct Miss {
     pub(super) address: u64,
-    pub(super) row: u32,
+    /// That of its use.
+    pub(super) index: usize,
     pub(super) is_data: bool,
-    /// Whether its use has missed already.
+    /// Whether that has missed already. It counts only once.
     pub(super) is_repeat: bool,
 }
 
@@ -81,57 +79,59 @@ impl Tag {
 pub(super) struct Batch {
     /// For instructions, and for data.
     caches: [Cache; 2],
+    pub(super) tag: Tag,
+    pub(super) uses: Vec<Use>,
+    pub(super) len: usize,
+    pub(super) misses: Vec<Miss>,
     /// Whichever thread has time to spare has it.
     pub(super) directions: Option<Directions>,
-    pub(super) tag: Tag,
-    pub(super) uses: Uses,
-    pub(super) misses: Vec<Miss>,
 }
 
 impl Batch {
     pub(super) fn new(geometries: [Geometry; 2]) -> Self {
         let (tag, misses, directions) = Default::default();
-        Self { caches: geometries.map(Cache::new), directions, tag, uses: Uses::new(), misses }
+        Self {
+            caches: geometries.map(Cache::new),
+            tag,
+            uses: vec![Use::default(); ROOM],
+            len: 0,
+            misses,
+            directions,
+        }
     }
 
     /// Turns the uses into misses.
     pub(super) fn run(&mut self) {
-        let (uses, tag) = (&self.uses.room[..std::mem::take(&mut self.uses.len)], self.tag);
-        for it in uses {
-            let (cache, tagged) = (&mut self.caches[usize::from(it.is_data())], tag.on(it.address));
+        let (uses, tag) = (&self.uses[..std::mem::take(&mut self.len)], self.tag);
+        for (index, &it) in uses.iter().enumerate() {
+            let (cache, tagged) = (&mut self.caches[usize::from(it.has(Use::DATA))], tag.on(it.address()));
             let (first, last) =
-                (tagged >> cache.line_bits, tagged.wrapping_add(it.shape.span.into()) >> cache.line_bits);
+                (tagged >> cache.line_bits, tagged.wrapping_add(it.0 >> 8 & 0xff) >> cache.line_bits);
             let has_missed = cache.misses(first);
             if has_missed | (first != last) {
-                it.go_on(cache, first..last, has_missed, &mut self.misses);
+                go_on((index, it), cache, first..last, has_missed, &mut self.misses);
             }
         }
-
         self.directions.iter_mut().for_each(|directions| directions.predict(uses));
     }
 }
 
-impl Use {
-    #[inline(always)]
-    fn is_data(&self) -> bool {
-        matches!(self.shape.kind, Kind::Element | Kind::Elements)
-    }
-
-    /// Notes a miss of its first line, and uses the lines after each of those.
-    #[inline(never)]
-    fn go_on(&self, cache: &mut Cache, lines: Range<u64>, mut has_missed: bool, misses: &mut Vec<Miss>) {
-        let (Self { address, row, shape }, is_data) = (*self, self.is_data());
-        misses.extend(has_missed.then_some(Miss { address, row, is_data, is_repeat: false }));
-        for (line, distance) in lines.zip(1u64..) {
-            if cache.misses(line + 1) {
-                let is_repeat = std::mem::replace(&mut has_missed, true) && shape.kind != Kind::Elements;
-                misses.push(Miss {
-                    address: address.wrapping_add(distance << cache.line_bits),
-                    row,
-                    is_data,
-                    is_repeat,
-                });
-            }
+/// Notes a miss of a use's first line, and uses the lines after each of those.
+#[inline(never)]
+fn go_on(
+    (index, it): (usize, Use),
+    cache: &mut Cache,
+    lines: Range<u64>,
+    mut has_missed: bool,
+    misses: &mut Vec<Miss>,
+) {
+    let (address, is_data) = (it.address(), it.has(Use::DATA));
+    misses.extend(has_missed.then_some(Miss { address, index, is_data, is_repeat: false }));
+    for (line, distance) in lines.zip(1u64..) {
+        if cache.misses(line + 1) {
+            let (address, is_repeat) =
+                (address.wrapping_add(distance << cache.line_bits), std::mem::replace(&mut has_missed, true));
+            misses.push(Miss { address, index, is_data, is_repeat });
         }
     }
 }

@@ -12,7 +12,7 @@ use std::fmt;
 
 use tracer::{Access, LoggedPath, Machine, Ran};
 
-use self::batch::{Kind, Shape, Tag, Use};
+use self::batch::{Tag, Use};
 pub use self::cache::Geometry;
 use self::pipeline::Pipeline;
 use self::predictor::Targets;
@@ -55,13 +55,11 @@ pub(super) struct Payer {
     pub(super) word: u16,
 }
 
-/// A use of the bytes at a record's word plus an offset.
+/// A use, whose address counts from the payer's word.
 #[derive(Clone, Copy)]
 struct Probe {
-    row: u32,
-    shape: Shape,
-    word: u16,
-    offset: u16,
+    from_word: Use,
+    payer: Payer,
 }
 
 /// What a path gives the model to do.
@@ -83,13 +81,17 @@ pub(super) struct Extent {
 pub(super) struct Simulator {
     pipeline: Pipeline,
     predictor: Targets,
-    /// That of the first-level cache of instructions.
-    line_bytes: u64,
+    /// Those of the first level, for instructions and for data.
+    line_bytes: [u64; 2],
 }
 
 impl Simulator {
     pub(super) fn new(model: &Model) -> Self {
-        Self { pipeline: Pipeline::new(model), predictor: Targets::new(), line_bytes: model.i1.line_bytes }
+        Self {
+            pipeline: Pipeline::new(model),
+            predictor: Targets::new(),
+            line_bytes: [model.i1.line_bytes, model.d1.line_bytes],
+        }
     }
 
     /// Counts all misses so far. Call whenever the kernel is entered or left, or the thread changes, and last.
@@ -106,31 +108,35 @@ impl Simulator {
     pub(super) fn plan(&self, code: &Code, path: &LoggedPath, sites: &[SiteId]) -> (Plan, Vec<Extent>) {
         let (mut probes, mut extents, mut fetched, mut row, mut end) =
             (Vec::new(), Vec::new(), None, NO_ROW, 0);
-        let line_of = |offset: u16| u64::from(offset) / self.line_bytes;
+        let line_of = |offset: u16| u64::from(offset) / self.line_bytes[0];
         for ((index, instruction), &site) in (0..).zip(&path.instructions).zip(sites) {
             row = u32::try_from(site.index()).ok().filter(|_| code[site].is_selected).unwrap_or(NO_ROW);
-            let (offset, is_taken) = (instruction.offset, instruction.taken);
-            let span = u16::try_from(instruction.bytes.as_slice().len() - 1).expect("it is short");
-            let kind = if code[site].flow == Flow::Conditional { Kind::Conditional } else { Kind::Fetch };
+            let (offset, bytes) = (instruction.offset, instruction.bytes.as_slice().len());
+            let span = u8::try_from(bytes - 1).expect("it is short");
+            let (last, is_conditional) = (offset + u16::from(span), code[site].flow == Flow::Conditional);
             // Fetching a line again changes nothing.
-            let last = fetched.replace(line_of(offset + span));
-            if kind == Kind::Conditional || last != fetched || last != Some(line_of(offset)) {
-                let is_begun = kind == Kind::Fetch && last == Some(line_of(offset));
-                let (offset, span) = if is_begun { (offset + span, 0) } else { (offset, span) };
-                probes.push(Probe {
-                    row,
-                    shape: Shape { span, kind, is_taken },
-                    word: Ran::PAGE_WORD,
-                    offset,
-                });
-            }
+            let before = fetched.replace(line_of(last));
+            let from_word = match before == Some(line_of(offset)) {
+                _ if is_conditional => Some(Use::new(
+                    offset.into(),
+                    span,
+                    Use::CONDITIONAL | (u8::from(instruction.taken) * Use::TAKEN),
+                )),
+                true => (before != fetched).then(|| Use::new(last.into(), 0, 0)),
+                false => Some(Use::new(offset.into(), span, 0)),
+            };
+            probes.extend(
+                from_word.map(|from_word| Probe { from_word, payer: Payer { row, word: Ran::PAGE_WORD } }),
+            );
             for slot in path.accesses.iter().filter(|slot| slot.instruction == index && !slot.rewrites) {
-                let shape = Shape { span: u16::from(slot.size) - 1, kind: Kind::Element, is_taken: false };
-                probes.push(Probe { row, shape, word: slot.address, offset: 0 });
+                probes.push(Probe {
+                    from_word: Use::new(0, slot.size - 1, Use::DATA),
+                    payer: Payer { row, word: slot.address },
+                });
             }
             let is_whole = usize::from(index) + 1 == sites.len();
             extents.push(Extent { probes: probes.len().try_into().expect("paths are short"), is_whole });
-            end = offset + span + 1;
+            end = last + 1;
         }
         let flow = sites.last().map_or(Flow::Next, |&site| code[site].flow);
         (Plan { probes: probes.into(), row, flow, end }, extents)
@@ -147,18 +153,15 @@ impl Simulator {
         row_of: impl Fn(Payer) -> u32,
     ) {
         self.pipeline.go_on(machine, rows);
-        let (uses, probes) = (&mut self.pipeline.uses, &plan.probes[..extent.probes.into()]);
-        for (place, &Probe { row, shape, word, offset }) in
-            uses.room[uses.len..][..probes.len()].iter_mut().zip(probes)
-        {
-            *place = Use {
-                address: ran.word(word).wrapping_add(offset.into()),
-                row: row_of(Payer { row, word }),
-                shape,
-            };
+        let (Pipeline { uses, payers, len, .. }, probes) =
+            (&mut self.pipeline, &plan.probes[..extent.probes.into()]);
+        let places = *len..*len + probes.len();
+        *len = places.end;
+        let (uses, payers) = (&mut uses[places.clone()], &mut payers[places]);
+        for ((it, row), probe) in uses.iter_mut().zip(payers).zip(probes) {
+            (*it, *row) = (probe.from_word.moved_by(ran.word(probe.payer.word)), row_of(probe.payer));
         }
-        uses.len += probes.len();
-        uses.room[uses.len - 1].shape.is_taken ^= ran.turns_off;
+        uses.last_mut().into_iter().for_each(|last| last.turn_if(ran.turns_off));
         if !extent.is_whole {
             return;
         }
@@ -181,11 +184,22 @@ impl Simulator {
     }
 
     pub(super) fn access(&mut self, machine: &Machine, access: &Access, rows: &mut [Costs], row: u32) {
-        self.pipeline.go_on(machine, rows);
-        let kind = if access.count == 1 { Kind::Element } else { Kind::Elements };
-        let shape = Shape { span: (access.size * access.count).saturating_sub(1), kind, is_taken: false };
-        let uses = &mut self.pipeline.uses;
-        uses.room[uses.len] = Use { address: access.address, row, shape };
-        uses.len += 1;
+        let (bytes, line_bytes) = (u64::from(access.size) * u64::from(access.count), self.line_bytes[1]);
+        let mut add = |it| {
+            self.pipeline.go_on(machine, rows);
+            let Pipeline { uses, payers, len, .. } = &mut self.pipeline;
+            (uses[*len], payers[*len], *len) = (it, row, *len + 1);
+        };
+        match u8::try_from(bytes.saturating_sub(1)).ok().filter(|_| access.count == 1) {
+            Some(span) => add(Use::new(access.address, span, Use::DATA)),
+            // Each of their lines may miss.
+            None => {
+                let lines = 0..(access.address % line_bytes + bytes).div_ceil(line_bytes);
+                lines.for_each(|line| {
+                    add(Use::new(access.address & !(line_bytes - 1), 0, Use::DATA)
+                        .moved_by(line * line_bytes))
+                });
+            }
+        }
     }
 }

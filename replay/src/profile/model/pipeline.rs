@@ -3,7 +3,7 @@
 use tracer::{Machine, PAGE_SIZE, VirtualAddress};
 
 use super::Model;
-use super::batch::{Batch, Miss, Tag, Uses, Worker};
+use super::batch::{BATCH, Batch, Miss, ROOM, Tag, Use, Worker};
 use super::cache::Cache;
 use super::predictor::Directions;
 use crate::profile::costs::{Cost, Costs};
@@ -23,7 +23,12 @@ struct Translation {
 }
 
 pub(super) struct Pipeline {
-    pub(super) uses: Uses,
+    /// Each with the row that its misses go to.
+    pub(super) uses: Vec<Use>,
+    pub(super) payers: Vec<u32>,
+    pub(super) len: usize,
+    /// Those of the batch.
+    last_payers: Vec<u32>,
     /// `None` while the worker has it.
     batch: Option<Batch>,
     worker: Option<Worker>,
@@ -43,7 +48,10 @@ pub(super) struct Pipeline {
 impl Pipeline {
     pub(super) fn new(model: &Model) -> Self {
         Self {
-            uses: Uses::new(),
+            uses: vec![Use::default(); ROOM],
+            payers: vec![0; ROOM],
+            len: 0,
+            last_payers: vec![0; ROOM],
             batch: Some(Batch::new([model.i1, model.d1])),
             worker: Worker::start(),
             directions: Some(Directions::new()),
@@ -59,7 +67,7 @@ impl Pipeline {
 
     #[inline(always)]
     pub(super) fn go_on(&mut self, machine: &Machine, rows: &mut [Costs]) {
-        if self.uses.len >= Uses::BATCH {
+        if self.len >= BATCH {
             self.pass_on(machine, rows, false);
         }
     }
@@ -67,12 +75,15 @@ impl Pipeline {
     /// Call before the page tables or the tag change.
     pub(super) fn settle(&mut self, machine: &Machine, rows: &mut [Costs]) {
         self.pass_on(machine, rows, true);
+        // The misses of that batch.
+        self.pass_on(machine, rows, true);
         self.epoch += 1;
     }
 
+    /// Takes the last batch back, starts the next, and counts the misses of the last.
     #[inline(never)]
     fn pass_on(&mut self, machine: &Machine, rows: &mut [Costs], is_urgent: bool) {
-        let uses = &self.uses.room[..self.uses.len];
+        let uses = &self.uses[..self.len];
         let is_predicted =
             self.directions.as_mut().filter(|_| self.has_waited).map(|it| it.predict(uses)).is_some();
         let at_hand = self.batch.take().map(|batch| (batch, false));
@@ -81,33 +92,32 @@ impl Pipeline {
         let mut directions = self.directions.take().or(batch.directions.take()).expect("one of them has it");
         let worker = self.worker.as_ref().filter(|_| !is_urgent);
         let stays = is_predicted || has_waited || worker.is_none();
-        if stays && !is_predicted {
-            directions.predict(uses);
+        if !is_predicted {
+            directions.charge(&self.last_payers, rows);
         }
-        for row in directions.surprises.drain(..) {
-            rows.get_mut(row as usize).into_iter().for_each(|costs| costs[Cost::BranchMisses] += 1);
+        if stays {
+            directions.predict(if is_predicted { &[] } else { uses });
+            directions.charge(&self.payers, rows);
         }
         *if stays { &mut self.directions } else { &mut batch.directions } = Some(directions);
-        (batch.tag, self.has_waited) = (self.tag, has_waited);
 
+        (batch.tag, batch.len, self.has_waited) = (self.tag, std::mem::take(&mut self.len), has_waited);
         std::mem::swap(&mut batch.uses, &mut self.uses);
-        if worker.is_none() {
-            batch.run();
-        }
         let mut misses = std::mem::replace(&mut batch.misses, std::mem::take(&mut self.misses));
         match worker {
             Some(worker) => worker.give(batch),
-            None => self.batch = Some(batch),
+            None => self.batch.insert(batch).run(),
         }
         misses.drain(..).for_each(|miss| self.fill(machine, &miss, rows));
         self.misses = misses;
+        std::mem::swap(&mut self.payers, &mut self.last_payers);
     }
 
     #[inline(always)]
     fn fill(
         &mut self,
         machine: &Machine,
-        &Miss { address, row, is_data, is_repeat }: &Miss,
+        &Miss { address, index, is_data, is_repeat }: &Miss,
         rows: &mut [Costs],
     ) {
         let (Translation { frame, is_huge, .. }, tagged) =
@@ -115,7 +125,7 @@ impl Pipeline {
         let page = if is_huge { HUGE | tagged >> HUGE_PAGE_BITS } else { tagged / PAGE_SIZE };
         let misses_tlb = self.tlbs[usize::from(is_data)].misses(page);
         let misses_last = self.ll.misses((frame + address % PAGE_SIZE) >> self.ll.line_bits);
-        if let Some(costs) = rows.get_mut(row as usize) {
+        if let Some(costs) = rows.get_mut(self.last_payers[index] as usize) {
             let [first_level, tlb] =
                 if is_data { [Cost::D1Misses, Cost::DtlbMisses] } else { [Cost::I1Misses, Cost::ItlbMisses] };
             costs[first_level] += u64::from(!is_repeat);

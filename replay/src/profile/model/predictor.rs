@@ -1,6 +1,7 @@
 //! Branch prediction: gshare for conditional jumps, a table of targets for indirect ones, and a stack for returns.
 
-use super::batch::{Kind, Use};
+use super::batch::{ROOM, Use};
+use crate::profile::costs::{Cost, Costs};
 
 const COUNTERS: usize = 1 << 14;
 const HISTORY_BITS: u32 = 12;
@@ -12,31 +13,39 @@ pub(super) struct Directions {
     counters: Box<[u8; COUNTERS]>,
     history: u64,
     /// Room for the indices of the conditional jumps of a batch.
-    jumps: Vec<usize>,
-    /// The rows of those that were mispredicted.
-    pub(super) surprises: Vec<u32>,
+    jumps: Vec<u16>,
+    /// The indices of those that were mispredicted.
+    surprises: Vec<u16>,
 }
 
-#[expect(clippy::cast_possible_truncation, reason = "a hash is cut to an index")]
+#[expect(clippy::cast_possible_truncation, reason = "a hash is cut to an index, and a batch is short")]
 impl Directions {
     pub(super) fn new() -> Self {
-        Self { counters: Box::new([1; _]), history: 0, jumps: Vec::new(), surprises: Vec::new() }
+        Self { counters: Box::new([1; _]), history: 0, jumps: vec![0; ROOM], surprises: Vec::new() }
     }
 
     pub(super) fn predict(&mut self, uses: &[Use]) {
         let (mut jumps, mut count) = (std::mem::take(&mut self.jumps), 0);
-        jumps.resize(jumps.len().max(uses.len()), 0);
         // With no branch, as the kinds come in no order that the host could learn.
         for (index, it) in uses.iter().enumerate() {
-            jumps[count] = index;
-            count += usize::from(it.shape.kind == Kind::Conditional);
+            jumps[count] = index as u16;
+            count += usize::from(it.has(Use::CONDITIONAL));
         }
-        for jump in jumps[..count].iter().map(|&index| &uses[index]) {
-            if self.is_wrong(jump.address, jump.shape.is_taken) {
-                self.surprises.push(jump.row);
+        for &index in &jumps[..count] {
+            let jump = uses[usize::from(index)];
+            if self.is_wrong(jump.address(), jump.has(Use::TAKEN)) {
+                self.surprises.push(index);
             }
         }
         self.jumps = jumps;
+    }
+
+    /// `payers` has a row for each of the uses that were last predicted.
+    pub(super) fn charge(&mut self, payers: &[u32], rows: &mut [Costs]) {
+        for index in self.surprises.drain(..) {
+            let costs = rows.get_mut(payers[usize::from(index)] as usize);
+            costs.into_iter().for_each(|costs| costs[Cost::BranchMisses] += 1);
+        }
     }
 
     /// Predicts a jump, and learns from it.
