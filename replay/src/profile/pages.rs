@@ -18,7 +18,7 @@ pub(super) struct Page {
     pub(super) address: u64,
     pub(super) mapping: Option<Rc<str>>,
     /// A bit for each byte.
-    touched: [u64; PAGE_SIZE as usize / 64],
+    touched: [u64; 64],
     /// The intervals in which it was accessed, each with how often. Without [`Pages::keeps_times`], only the last.
     pub(super) times: Vec<(usize, u64)>,
 }

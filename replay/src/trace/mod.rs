@@ -6,9 +6,9 @@ mod estimate;
 mod event;
 mod fields;
 mod formats;
-mod happenings;
 mod output;
 mod producer;
+mod values;
 
 pub use self::estimate::Estimate;
 pub use self::event::EventKind;

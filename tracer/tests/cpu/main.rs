@@ -19,6 +19,7 @@ mod exceptions;
 mod garbage;
 mod instructions;
 mod interrupts;
+mod logging;
 mod paging;
 mod segments;
 mod sequences;

@@ -14,7 +14,8 @@ use crate::follow::Code;
 use crate::follow::stacks::{Spot, Stacks};
 use crate::trace::Output;
 use crate::trace::event::{Event, Jump, Operand};
-use crate::trace::fields::{Basis, Field, Name, Value, Values};
+use crate::trace::fields::{Basis, Field, Name};
+use crate::trace::values::{Value, Values};
 
 /// Fields in a row that have one basis.
 struct Group {

@@ -15,7 +15,7 @@ use crate::follow::stacks::Stacks;
 use crate::follow::{Cause, Code, SiteId};
 use crate::trace::Output;
 use crate::trace::event::{Event, Jump, Operand, What};
-use crate::trace::fields::Values;
+use crate::trace::values::Values;
 
 /// Calls are indented up to this depth.
 const MAX_INDENT: usize = 60;

@@ -20,6 +20,7 @@ macro_rules! code {
 
 mod boot;
 pub(crate) mod layout;
+mod logbook;
 mod page_tables;
 
 use std::thread::sleep;
@@ -27,6 +28,7 @@ use std::time::Duration;
 
 pub(crate) use boot::INTERRUPT_GATE;
 use layout::*;
+pub(crate) use logbook::Logbook;
 use tracer::{
     Budget, CodeLabel, CpuModel, Gpr, HostMmu, InstructionCount, Machine, MachineConfig, PhysicalAddress,
     Ring, Stop, VirtualAddress,
@@ -95,6 +97,7 @@ pub(crate) struct Guest {
     /// The page tables that [`Guest::map`] edits.
     pub(crate) root: u64,
     pub(crate) next_table: u64,
+    pub(crate) logbook: Option<Logbook>,
 }
 
 impl Guest {
@@ -114,7 +117,8 @@ impl Guest {
         // Only some thirty machines fit below 2 GiB at once, and a large host runs more tests than that.
         let retry = || Machine::new(&config).inspect_err(|_| sleep(Duration::from_millis(100))).ok();
         let machine = (0..600).find_map(|_| retry()).unwrap_or_else(|| Machine::new(&config).unwrap());
-        let mut guest = Self { machine, way, root: PAGE_TABLES, next_table: PAGE_TABLES + PAGE };
+        let mut guest =
+            Self { machine, way, root: PAGE_TABLES, next_table: PAGE_TABLES + PAGE, logbook: None };
         guest.boot(model);
         guest
     }
@@ -127,7 +131,9 @@ impl Guest {
                 limit: if self.way == Way::Stepped { limit.min(now + 1) } else { limit },
                 pause_after: if self.way == Way::Cramped { now + 300 } else { u64::MAX },
             };
-            match self.machine.run(budget) {
+            let stop = self.machine.run(budget);
+            self.logbook.iter_mut().for_each(|logbook| logbook.read(&mut self.machine));
+            match stop {
                 Stop::NewCode { physical, .. } => self.machine.label_code(CodeLabel(physical.page().0)),
                 Stop::Limit if self.machine.instructions() < limit => {}
                 Stop::Paused => {}

@@ -1,26 +1,28 @@
 //! From the log's records to events.
 
+mod data;
+mod flow;
+mod happenings;
+
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use guest::linux::ThreadId;
 use rustc_hash::FxHashMap;
-use tracer::{Access, Detail, LoggedPath, Ran, Ring};
+use tracer::{Detail, LoggedPath, Ran};
 
-use super::event::{Event, EventKind, Jump, Operand, What};
+use self::data::operands;
+use self::happenings::OpenCall;
+use super::event::{Event, EventKind, Jump, What};
 use super::formats::{Needs, Writer};
-use super::happenings::OpenCall;
 use super::{Output, Request};
 use crate::Error;
-use crate::follow::stacks::{Kind, Stacks, Stretch};
-use crate::follow::{Block, Flow, Happening, Reach, Running, Sieve, Sink, SiteId, View, first_bits};
-
-/// As many as recent CPUs record.
-const LAST_BRANCHES: usize = 32;
+use crate::follow::stacks::{Stacks, Stretch};
+use crate::follow::{Block, Flow, Happening, Reach, Sieve, Sink, SiteId, View, first_bits};
 
 pub(super) struct Producer<'p, W> {
-    pub(super) request: &'p Request,
-    pub(super) needs: Needs,
+    request: &'p Request,
+    needs: Needs,
     writer: W,
     out: &'p mut Output,
     pub(super) events: u64,
@@ -29,11 +31,11 @@ pub(super) struct Producer<'p, W> {
     /// By [`EventKind`]: how many are left out before the next.
     skipped: [u64; 8],
     sieve: Option<Sieve>,
-    pub(super) stacks: Option<Stacks>,
+    stacks: Option<Stacks>,
     /// The running thread's last branches, the newest first, and those of the others.
-    pub(super) branches: VecDeque<Jump>,
-    pub(super) other_branches: FxHashMap<ThreadId, VecDeque<Jump>>,
-    pub(super) open_calls: FxHashMap<ThreadId, OpenCall>,
+    branches: VecDeque<Jump>,
+    other_branches: FxHashMap<ThreadId, VecDeque<Jump>>,
+    open_calls: FxHashMap<ThreadId, OpenCall>,
 }
 
 pub(super) struct Note {
@@ -65,20 +67,20 @@ impl<'p, W: Writer> Producer<'p, W> {
     }
 
     #[inline]
-    pub(super) fn wants(&self, kind: EventKind) -> bool {
+    fn wants(&self, kind: EventKind) -> bool {
         self.kinds >> kind as u8 & 1 != 0
     }
 
     /// Counts an event, and returns whether it is the one of `--every`.
     #[inline]
-    pub(super) fn is_due(&mut self, kind: EventKind) -> bool {
+    fn is_due(&mut self, kind: EventKind) -> bool {
         let left = self.skipped[kind as usize].checked_sub(1);
         self.skipped[kind as usize] = left.unwrap_or(self.request.every.unwrap_or(1) - 1);
         left.is_none()
     }
 
     #[inline(always)]
-    pub(super) fn emit(&mut self, view: &View, event: &Event) -> Result<(), Error> {
+    fn emit(&mut self, view: &View, event: &Event) -> Result<(), Error> {
         self.events += 1;
         self.writer.write(&view.code, self.stacks.as_mut(), event, self.out);
         self.out.pass_on()
@@ -104,59 +106,6 @@ impl<'p, W: Writer> Producer<'p, W> {
                 what,
             },
         )
-    }
-
-    /// Makes `call` events of what has happened to the thread's stack, just before that count.
-    #[inline(never)]
-    pub(super) fn report_calls(
-        &mut self,
-        view: &View,
-        running: &Running,
-        count: u64,
-        idle_time: u64,
-    ) -> Result<(), Error> {
-        let Some(stacks) = self.stacks.as_mut().filter(|stacks| !stacks.changes.is_empty()) else {
-            return Ok(());
-        };
-        let mut changes = std::mem::take(&mut stacks.changes);
-        let is_shown = view.is_open && running.is_selected;
-        for change in changes.drain(..).filter(|_| is_shown) {
-            let (frame, depth) = (change.frame, change.depth);
-            if !frame.caller.into_iter().chain([frame.start]).any(|(site, _)| view.code[site].is_selected) {
-                continue;
-            }
-            let kind = match frame.kind {
-                Kind::Signal => "signal",
-                _ if !change.is_real => "resume",
-                Kind::Call => "call",
-                Kind::Tail => "tail-call",
-                Kind::Entry(_) => "entry",
-                Kind::Root | Kind::Unknown => "start",
-            };
-            let (at, what) = match change.is_start {
-                true => (
-                    frame.caller.filter(|_| change.is_real),
-                    What::Call { kind, callee: frame.function, target: frame.start, depth },
-                ),
-                false => (
-                    change.last,
-                    What::Return {
-                        callee: frame.function,
-                        depth,
-                        instructions: change.weight - frame.weight,
-                    },
-                ),
-            };
-            // It goes with the branch, if it has come of one.
-            let count =
-                count - u64::from(at.is_some() && at == change.last && count > view.stage().window.start);
-            self.emit(
-                view,
-                &Event { count, time: count + idle_time, at: at.unwrap_or(frame.start), running, what },
-            )?;
-        }
-        self.stacks.as_mut().expect("it had changes").changes = changes;
-        Ok(())
     }
 
     #[inline(always)]
@@ -233,126 +182,6 @@ impl<'p, W: Writer> Producer<'p, W> {
         }
         Ok(())
     }
-
-    #[inline(always)]
-    fn branch(
-        &mut self,
-        view: &mut View,
-        ran: &Ran,
-        site: SiteId,
-        index: usize,
-        is_shown: bool,
-    ) -> Result<(), Error> {
-        let (flow, ip) = (view.code[site].flow, ran.ip(index));
-        let is_taken = flow != Flow::Conditional || ran.is_taken(index);
-        let is_event = is_shown && self.wants(EventKind::Branch) && self.is_due(EventKind::Branch);
-        if !(is_event || is_taken && self.needs.branches) {
-            return Ok(());
-        }
-        let target = if flow.is_direct() { Some(view.code[site].target_from(ip)) } else { ran.target() };
-        let Some(target) = target else { return Ok(()) };
-        // The machine has stopped right after such an instruction.
-        let changes_ring = matches!(flow, Flow::SystemCall | Flow::Interrupt | Flow::SystemReturn);
-        let ring = if changes_ring { view.scene.machine.ring() } else { ran.path.ring };
-        let to = (view.site_at(ring, target)?, target);
-        if is_taken {
-            self.remember(view, [ran.path.ring, ring], Jump { from: (site, ip), to });
-        }
-        if !is_event {
-            return Ok(());
-        }
-        let kind = match flow {
-            Flow::Conditional => "conditional",
-            Flow::Jump | Flow::Next => "jump",
-            Flow::IndirectJump => "indirect-jump",
-            Flow::Call => "call",
-            Flow::IndirectCall => "indirect-call",
-            Flow::Return => "return",
-            Flow::SystemCall => "syscall",
-            Flow::Interrupt => "int",
-            Flow::SystemReturn => "resume",
-        };
-        self.emit_at(view, ran, site, index, What::Branch { kind, target: to, is_taken })
-    }
-
-    #[inline]
-    pub(super) fn remember(&mut self, view: &View, rings: [Ring; 2], jump: Jump) {
-        if self.needs.branches && rings.into_iter().all(|ring| view.has_ring(ring)) {
-            self.branches.truncate(LAST_BRANCHES - 1);
-            self.branches.push_front(jump);
-        }
-    }
-
-    #[inline(always)]
-    fn accesses(
-        &mut self,
-        view: &mut View,
-        ran: &Ran,
-        sites: &[SiteId],
-        range: Range<usize>,
-    ) -> Result<(), Error> {
-        for access in ran.usual_accesses(range) {
-            self.element(view, ran, sites[usize::from(access.instruction)], &access)?;
-        }
-        if ran.other_accesses().len() == 0 { Ok(()) } else { self.other_accesses(view, ran, sites[0]) }
-    }
-
-    #[inline(never)]
-    fn other_accesses(&mut self, view: &mut View, ran: &Ran, site: SiteId) -> Result<(), Error> {
-        let mut accesses = ran.other_accesses();
-        while let Some(access) = accesses.next() {
-            // The elements of a move are read and written in turn.
-            let written = (access.count != 1 && !access.is_write).then(|| accesses.next()).flatten();
-            for index in 0..access.count {
-                for access in [Some(&access), written.as_ref()].into_iter().flatten() {
-                    self.element(view, ran, site, &access.element(index))?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn element(&mut self, view: &mut View, ran: &Ran, site: SiteId, access: &Access) -> Result<(), Error> {
-        if self.sieve.as_mut().is_some_and(|sieve| !sieve.passes(view, ran, site, access))
-            || !self.is_due(EventKind::Memory)
-        {
-            return Ok(());
-        }
-        let index = access.instruction.into();
-        if !self.needs.variables {
-            return self.emit_at(view, ran, site, index, What::Memory { access, datum: None });
-        }
-        let datum = view.datum(ran, site, access);
-        self.emit_at(view, ran, site, index, What::Memory { access, datum: datum.as_ref() })
-    }
-}
-
-/// Those that are read, then those that are written.
-fn operands(view: &mut View, ran: &Ran, site: SiteId, index: usize) -> Vec<Operand> {
-    let known = view.known.data.operands(&view.known.code, site).clone();
-    let mut operands = Vec::new();
-    for (registers, is_write) in [(known.read_registers(), false), (known.written_registers(), true)] {
-        operands.extend(registers.iter().map(|(register, datum)| Operand {
-            register: Some(*register),
-            is_write,
-            value: ran.register(index, *register, is_write).and_then(|bytes| datum.value(bytes)),
-            datum: datum.clone(),
-        }));
-    }
-    if view.code[site].instruction.op_kinds().any(|kind| kind == iced_x86::OpKind::Memory) {
-        for access in ran.accesses(index..index + 1).filter(|access| !access.is_automatic) {
-            let (datum, is_write) = (view.datum(ran, site, &access), access.is_write);
-            operands.extend(datum.map(|datum| Operand {
-                register: None,
-                is_write,
-                value: datum.value(access.value),
-                datum,
-            }));
-        }
-    }
-    operands.sort_by_key(|operand| operand.is_write);
-    operands
 }
 
 impl<W: Writer> Sink for Producer<'_, W> {

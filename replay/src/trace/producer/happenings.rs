@@ -5,12 +5,12 @@ use iced_x86::Register;
 use syscalls::Sysno;
 use tracer::{Access, Gpr, Interrupted, PAGE_SIZE, Ring, VirtualAddress};
 
-use super::event::{Event, EventKind, Jump, What};
-use super::formats::Writer;
-use super::producer::Producer;
+use super::Producer;
 use crate::Error;
 use crate::follow::stacks::Spot;
 use crate::follow::{Cause, Happening, Running, View, seen};
+use crate::trace::event::{Event, EventKind, Jump, What};
+use crate::trace::formats::Writer;
 
 const ARGUMENTS: [Gpr; 6] = [Gpr::Rdi, Gpr::Rsi, Gpr::Rdx, Gpr::R10, Gpr::R8, Gpr::R9];
 const PAGE_FAULT: u8 = 14;
