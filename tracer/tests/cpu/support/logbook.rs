@@ -8,10 +8,13 @@ use iced_x86::{Decoder, FlowControl, Register};
 use rustc_hash::FxHasher;
 use tracer::{Access, Detail, Log, LoggedPath, Machine, Offsets, Ran};
 
+/// How an instruction goes on, and its registers.
+type Shape = (FlowControl, Vec<Register>);
+
 pub(crate) struct Logbook {
     log: Log,
     detail: Detail,
-    paths: Vec<(Arc<LoggedPath>, Vec<(FlowControl, Vec<Register>)>)>,
+    paths: Vec<(Arc<LoggedPath>, Vec<Shape>)>,
     /// For each attempt: the count of instructions, its address, and a hash of all else.
     pub(crate) entries: Vec<(u64, u64, u64)>,
 }
