@@ -27,8 +27,8 @@ pub use cpu::{CpuModel, Gpr, Ring};
 pub use log::{Access, AccessSlot, Detail, Log, LoggedInstruction, LoggedPath, Offsets, Ran};
 pub use machine::state::MachineState;
 pub use machine::{
-    AllRegisters, Approached, Bookmark, Budget, Checkpoint, LongModeEntry, Machine, MachineConfig, Position,
-    SetupError, Watchpoint,
+    AllRegisters, Approached, Bookmark, Budget, Checkpoint, LongModeEntry, MAX_CPUS, Machine, MachineConfig,
+    Position, SetupError, Watchpoint,
 };
 pub use mmu::HostMmu;
 pub use ram::{OutsideRam, Ram};

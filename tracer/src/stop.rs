@@ -12,7 +12,9 @@ pub enum Stop {
     /// About [`Budget::pause_after`](crate::Budget::pause_after) instructions have run. Where this
     /// falls depends on the state of caches, so nothing that the guest sees may hang on it.
     Paused,
-    /// The CPU is halted. `until` is the guest time of the next timer, if one is set. Skip time with
+    /// It is another [CPU](crate::Machine::cpu)'s turn, and all registers are now that one's.
+    Turn,
+    /// Every CPU is halted. `until` is the guest time of the next timer, if one is set. Skip time with
     /// [`Machine::idle_until`](crate::Machine::idle_until), or have a device interrupt.
     Idle {
         until: Option<u64>,
@@ -38,7 +40,7 @@ pub enum Stop {
         is_write: bool,
         by: crate::Position,
     },
-    /// A device's interrupt was delivered. The next instruction is its handler's first.
+    /// An interrupt or an NMI was delivered. The next instruction is its handler's first.
     Interrupt {
         vector: u8,
     },

@@ -1,6 +1,6 @@
-//! What CPUID tells the guest. Nothing here comes from the host.
+//! What CPUID tells the guest. Nothing here comes from the host. [`super::topology`] adds the CPU's place.
 //!
-//! The CPU is an Intel with one core and a 1 GHz clock that it reports, so a kernel calibrates
+//! The CPU is an Intel with a 1 GHz clock that it reports, so a kernel calibrates
 //! nothing. It does not speculate, and says so in the one way that Linux believes in full: by the
 //! model number of an in-order Atom. No feature bit clears Spectre v2, whose mitigations would send
 //! every indirect call and return through a thunk.
@@ -79,6 +79,7 @@ const LEAF_1_ECX: Features = &[
     ("PCID", 17),
     ("SSE4.1", 19),
     ("SSE4.2", 20),
+    ("x2APIC", 21),
     ("POPCNT", 23),
     ("TSC-Deadline", 24),
     ("RDRAND", 30),
@@ -133,16 +134,13 @@ impl CpuModel {
             (1, _) => {
                 let enabled = if cr4 & CR4_OSXSAVE != 0 { v3(LEAF_1_ECX_OSXSAVE) } else { 0 };
                 let ecx = bits(LEAF_1_ECX) | v3(LEAF_1_ECX_V3) | enabled;
-                [SIGNATURE, 1 << 16 | (CACHE_LINE / 8) << 8, ecx, bits(LEAF_1_EDX)]
+                [SIGNATURE, (CACHE_LINE / 8) << 8, ecx, bits(LEAF_1_EDX)]
             }
             // The only descriptor, 0xff, refers to leaf 4.
             (2, _) => [0xff01, 0, 0, 0],
             (4, _) => CACHES.get(subleaf as usize).map_or([0; 4], Cache::parameters),
             (6, _) => [bits(LEAF_6_EAX), 0, 0, 0],
             (7, 0) => [0, bits(LEAF_7_EBX) | v3(LEAF_7_EBX_V3), 0, bits(LEAF_7_EDX)],
-            // One thread in the core, and one in the package.
-            (0xb, 0 | 1) => [0, 1, (subleaf + 1) << 8 | subleaf, 0],
-            (0xb, _) => [0, 0, subleaf & 0xff, 0],
             (0xd, _) if self >= Self::V3 => self.xsave_layout(subleaf, xcr0),
             // The TSC runs at the crystal's rate, which is also the APIC timer's input.
             // Of processor tracing, there is only `ptwrite`.

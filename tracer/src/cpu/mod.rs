@@ -8,6 +8,7 @@ pub(crate) mod gates;
 mod model;
 pub(crate) mod registers;
 pub(crate) mod system;
+pub(crate) mod topology;
 
 pub use model::CpuModel;
 

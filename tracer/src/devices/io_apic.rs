@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::apic::{LocalApic, Message, check_delivery_mode};
+use super::apic::{ApicBus, Delivery, Destination, Message};
 use super::{UnsupportedAccess, layout};
 use crate::address::PhysicalAddress;
 
@@ -18,6 +18,7 @@ const ARBITRATION: u8 = 2;
 const TABLE: u8 = 0x10;
 const TABLE_END: u8 = TABLE + 2 * INPUTS as u8;
 
+const NAME: &str = "the I/O APIC";
 const INPUTS: usize = 24;
 const VERSION_WITH_EOI: u32 = 0x20;
 
@@ -75,7 +76,7 @@ impl IoApic {
         &mut self,
         offset: u64,
         value: u32,
-        apic: &mut LocalApic,
+        apic: &mut ApicBus,
     ) -> Result<(), UnsupportedAccess> {
         match (offset, self.selected) {
             (SELECT, _) => self.selected = value as u8,
@@ -95,7 +96,7 @@ impl IoApic {
         Ok(())
     }
 
-    pub(super) fn set_input(&mut self, number: u8, asserted: bool, apic: &mut LocalApic) {
+    pub(super) fn set_input(&mut self, number: u8, asserted: bool, apic: &mut ApicBus) {
         let input = &mut self.inputs[usize::from(number)];
         let was_asserted = std::mem::replace(&mut input.asserted, asserted);
         if asserted && !was_asserted {
@@ -103,7 +104,7 @@ impl IoApic {
         }
     }
 
-    pub(super) fn end_of_interrupt(&mut self, vector: u8, apic: &mut LocalApic) {
+    pub(super) fn end_of_interrupt(&mut self, vector: u8, apic: &mut ApicBus) {
         for input in self.inputs.iter_mut().filter(|input| input.settings as u8 == vector) {
             input.settings &= !AWAITS_EOI;
             input.send_level(apic);
@@ -114,7 +115,7 @@ impl IoApic {
 impl Input {
     fn configure(&mut self, value: u32) -> Result<(), UnsupportedAccess> {
         if value & MASKED == 0 {
-            check_delivery_mode(value, "the I/O APIC")?;
+            Delivery::of_device(value, NAME)?;
         }
         // Going through edge mode is how drivers for the 82093AA clear a stuck interrupt.
         let kept = if value & LEVEL_TRIGGERED != 0 { self.settings & AWAITS_EOI } else { 0 };
@@ -123,20 +124,23 @@ impl Input {
     }
 
     /// A level is remembered while it cannot be sent. An edge is lost.
-    fn send_level(&mut self, apic: &mut LocalApic) {
+    fn send_level(&mut self, apic: &mut ApicBus) {
         if self.asserted && self.settings & LEVEL_TRIGGERED != 0 {
             self.send(apic);
         }
     }
 
-    fn send(&mut self, apic: &mut LocalApic) {
+    fn send(&mut self, apic: &mut ApicBus) {
+        if self.settings & (MASKED | AWAITS_EOI) != 0 {
+            return;
+        }
         let message = Message {
-            destination: self.destination,
-            logical: self.settings & LOGICAL != 0,
+            destination: Destination::short(self.destination, self.settings & LOGICAL != 0),
+            delivery: Delivery::of_device(self.settings, NAME).expect("it was checked on unmasking"),
             vector: self.settings as u8,
             level_triggered: self.settings & LEVEL_TRIGGERED != 0,
         };
-        if self.settings & (MASKED | AWAITS_EOI) == 0 && apic.receive(message) && message.level_triggered {
+        if apic.receive(message) && message.level_triggered {
             self.settings |= AWAITS_EOI;
         }
     }

@@ -1,13 +1,13 @@
 //! The devices, as plain data. They do no host I/O, and `now` is guest time in nanoseconds.
 //!
 //! Nothing runs by itself. Each access first brings the timers up to `now`, so it makes no
-//! difference to the guest how often the CPU looks in between. Each change ends by caching the two
-//! answers that the CPU asks for all the time: whether it has an interrupt, and when it may have one.
+//! difference to the guest how often the CPU looks in between. Each change ends by caching the
+//! answers that the running CPU asks for all the time: whether it has an interrupt, and when it may have one.
 //! A port or address where nothing is reads as ones and ignores writes, as on a PC.
 
 mod apic;
-mod apic_timer;
 mod clock;
+mod cpus;
 mod io_apic;
 pub mod layout;
 mod msix;
@@ -20,7 +20,8 @@ mod virtio;
 
 use serde::{Deserialize, Serialize};
 
-use self::apic::LocalApic;
+use self::apic::ApicBus;
+pub(crate) use self::apic::Signal;
 use self::clock::Clock;
 use self::io_apic::IoApic;
 use self::pci::PciBus;
@@ -61,12 +62,13 @@ pub struct DeviceConfig {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Devices {
-    apic: LocalApic,
+    apics: ApicBus,
     io_apic: IoApic,
     serial: Serial,
     clock: Clock,
     pci: PciBus,
     interrupt_waits: bool,
+    signal: Option<Signal>,
     deadline: Option<u64>,
 }
 
@@ -109,14 +111,15 @@ impl Devices {
 
 /// What the CPU does with the devices.
 impl Devices {
-    pub(crate) fn new(config: &DeviceConfig) -> Self {
+    pub(crate) fn new(config: &DeviceConfig, cpus: u8) -> Self {
         Self {
-            apic: LocalApic::new(),
+            apics: ApicBus::new(cpus),
             io_apic: IoApic::new(),
             serial: Serial::default(),
             clock: Clock::new(),
             pci: PciBus::new(&config.virtio),
             interrupt_waits: false,
+            signal: None,
             deadline: None,
         }
     }
@@ -156,8 +159,8 @@ impl Devices {
         now: u64,
     ) -> Result<(), UnsupportedAccess> {
         self.access(now, |devices| {
-            if let Some(offset) = devices.apic.offset_of(address) {
-                read_register("local APIC", offset, data, |offset| devices.apic.read(offset, now))
+            if let Some(offset) = devices.apics.local().offset_of(address) {
+                read_register("local APIC", offset, data, |offset| devices.apics.local().read(offset, now))
             } else if let Some(offset) = IoApic::offset_of(address) {
                 read_register("I/O APIC", offset, data, |offset| devices.io_apic.read(offset))
             } else {
@@ -169,49 +172,18 @@ impl Devices {
 
     pub(crate) fn mmio_write(&mut self, address: PhysicalAddress, data: &[u8], now: u64) -> Written {
         self.access(now, |devices| {
-            if let Some(offset) = devices.apic.offset_of(address) {
+            if let Some(offset) = devices.apics.local().offset_of(address) {
                 let value = register_value("local APIC", offset, data)?;
-                if let Some(vector) = devices.apic.write(offset, value, now)? {
-                    devices.io_apic.end_of_interrupt(vector, &mut devices.apic);
-                }
+                let effect = devices.apics.local_mut().write(offset, value, now)?;
+                devices.pass_on(effect);
                 Ok(None)
             } else if let Some(offset) = IoApic::offset_of(address) {
                 let value = register_value("I/O APIC", offset, data)?;
-                devices.io_apic.write(offset, value, &mut devices.apic).map(|()| None)
+                devices.io_apic.write(offset, value, &mut devices.apics).map(|()| None)
             } else {
                 devices.pci.memory_write(address, data)
             }
         })
-    }
-
-    /// IA32_APIC_BASE.
-    pub(crate) fn apic_base(&self) -> u64 {
-        self.apic.base()
-    }
-
-    /// False if the value is one for which the CPU raises #GP.
-    pub(crate) fn set_apic_base(&mut self, value: u64) -> bool {
-        let accepted = self.apic.set_base(value);
-        self.settle();
-        accepted
-    }
-
-    /// The TSC deadline as guest time, while it is armed. The CPU converts from and to TSC values.
-    pub(crate) fn tsc_deadline(&mut self, now: u64) -> Option<u64> {
-        self.access(now, |devices| devices.apic.tsc_deadline())
-    }
-
-    pub(crate) fn set_tsc_deadline(&mut self, deadline: Option<u64>, now: u64) {
-        self.access(now, |devices| devices.apic.set_tsc_deadline(deadline, now));
-    }
-
-    pub(crate) fn cr8(&self) -> u8 {
-        self.apic.task_priority() >> 4
-    }
-
-    pub(crate) fn set_cr8(&mut self, priority: u8) {
-        self.apic.set_task_priority(priority << 4);
-        self.settle();
     }
 
     /// The earliest time at which `has_interrupt` may become true by itself. Called very often.
@@ -232,13 +204,13 @@ impl Devices {
 
     /// The vector that the CPU takes now, which becomes in-service.
     pub(crate) fn acknowledge_interrupt(&mut self, now: u64) -> Option<u8> {
-        self.access(now, |devices| devices.apic.acknowledge())
+        self.access(now, |devices| devices.apics.local_mut().acknowledge())
     }
 }
 
 impl Devices {
     fn access<T>(&mut self, now: u64, action: impl FnOnce(&mut Self) -> T) -> T {
-        self.apic.advance(now);
+        self.apics.local_mut().advance(now);
         if self.clock.deadline().is_some_and(|deadline| deadline <= now) {
             self.clock.advance(now);
             self.settle();
@@ -248,17 +220,27 @@ impl Devices {
         result
     }
 
-    /// Carries the devices' signals to the local APIC, and caches what that means for the CPU.
+    /// Carries the devices' signals to the local APICs, and caches what that means for the running CPU.
     fn settle(&mut self) {
-        let Self { apic, io_apic, .. } = self;
+        let Self { apics: apic, io_apic, .. } = self;
         if self.serial.take_interrupt() {
             io_apic.set_input(layout::SERIAL_INTERRUPT, true, apic);
             io_apic.set_input(layout::SERIAL_INTERRUPT, false, apic);
         }
         io_apic.set_input(layout::CLOCK_INTERRUPT, self.clock.interrupts(), apic);
         self.pci.signal(io_apic, apic);
-        self.interrupt_waits = apic.deliverable().is_some();
-        self.deadline = apic.deadline().into_iter().chain(self.clock.deadline()).min();
+        self.interrupt_waits = self.has_vector_for(self.apics.running);
+        self.signal = self.apics.local().signals.next();
+        self.deadline = self.deadline_for(self.apics.running);
+    }
+
+    fn has_vector_for(&self, cpu: usize) -> bool {
+        self.apics.all[cpu].deliverable().is_some()
+    }
+
+    /// The earliest time at which a CPU may get an interrupt from a timer.
+    pub(crate) fn deadline_for(&self, cpu: usize) -> Option<u64> {
+        self.apics.all[cpu].deadline().into_iter().chain(self.clock.deadline()).min()
     }
 
     fn read_port_byte(&mut self, port: u16, now: u64) -> u8 {

@@ -2,11 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::apic::{LocalApic, Message, check_delivery_mode};
+use super::apic::{ApicBus, Delivery, Destination, Message};
 use super::{UnsupportedAccess, layout, read_from};
 
 const ENABLED: u16 = 1 << 15;
 const ALL_MASKED: u16 = 1 << 14;
+
+// Bits of an address.
+const LOGICAL: u32 = 1 << 2;
+const REDIRECTABLE: u32 = 1 << 3;
 
 const ENTRY_SIZE: usize = 16;
 const ADDRESS_LOW: usize = 0;
@@ -55,7 +59,7 @@ impl Msix {
         }
         (0..self.vectors())
             .filter(|&vector| !self.is_masked(vector))
-            .try_for_each(|vector| check_delivery_mode(self.field(vector, DATA), "a PCI device"))
+            .try_for_each(|vector| self.delivery(vector).map(drop))
     }
 
     pub(super) fn read_pending(&self, offset: usize, data: &mut [u8]) {
@@ -73,7 +77,7 @@ impl Msix {
         self.pending = 0;
     }
 
-    pub(super) fn send(&mut self, apic: &mut LocalApic) {
+    pub(super) fn send(&mut self, apic: &mut ApicBus) {
         if self.pending == 0 || self.control != ENABLED {
             return;
         }
@@ -92,12 +96,19 @@ impl Msix {
         let address = self.field(vector, ADDRESS_LOW);
         let is_interrupt =
             address >> 20 == layout::LOCAL_APIC_ADDRESS >> 20 && self.field(vector, ADDRESS_HIGH) == 0;
-        is_interrupt.then(|| Message {
-            destination: (address >> 12) as u8,
-            logical: address & 1 << 2 != 0,
+        is_interrupt.then_some(Message {
+            destination: Destination::short((address >> 12) as u8, address & LOGICAL != 0),
+            delivery: match self.delivery(vector).ok()? {
+                Delivery::Fixed if address & REDIRECTABLE != 0 => Delivery::LowestPriority,
+                delivery => delivery,
+            },
             vector: self.field(vector, DATA) as u8,
             level_triggered: false,
         })
+    }
+
+    fn delivery(&self, vector: u16) -> Result<Delivery, UnsupportedAccess> {
+        Delivery::of_device(self.field(vector, DATA), "a PCI device")
     }
 
     fn is_masked(&self, vector: u16) -> bool {

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::apic::LocalApic;
+use super::apic::ApicBus;
 use super::io_apic::IoApic;
 use super::layout::{PCI_CONFIG_MEMORY, PCI_CONFIG_PORTS, PCI_SLOTS, pci_interrupt};
 use super::virtio::{VirtioConfig, VirtioFunction};
@@ -73,7 +73,7 @@ impl PciBus {
         Ok(notified.map(|index| DeviceEvent::VirtioNotify(VirtioQueue { device, index })))
     }
 
-    pub(super) fn signal(&mut self, io_apic: &mut IoApic, apic: &mut LocalApic) {
+    pub(super) fn signal(&mut self, io_apic: &mut IoApic, apic: &mut ApicBus) {
         for (slot, device) in PCI_SLOTS.zip(&mut self.devices) {
             device.send_messages(apic);
             io_apic.set_input(pci_interrupt(slot), device.asserts_line(), apic);

@@ -33,7 +33,7 @@ use crate::stop::{CpuEvent, Interrupted, Stop, Unsupported};
 use crate::translate::class::{MAX_INSTRUCTION, check_gates, is_host_call};
 
 /// An instruction count that is never reached.
-const NEVER: u64 = u64::MAX - 1;
+pub(crate) const NEVER: u64 = u64::MAX - 1;
 
 /// Why an attempt at an instruction did not complete.
 #[derive(Debug)]
@@ -68,6 +68,8 @@ pub(crate) struct Core {
     pub(crate) instructions: u64,
     pub(crate) idle_time: u64,
     pub(crate) halted: bool,
+    /// The last instruction was a `pause`, which may end the CPU's turn.
+    pub(crate) has_paused: bool,
     /// Whether the last thing that happened was an instruction after which interrupts are taken.
     pub(crate) at_interrupt_point: bool,
     /// The count at which `sti` or a load of SS holds interrupts back.
@@ -122,6 +124,7 @@ impl Core {
             instructions: 0,
             idle_time: 0,
             halted: false,
+            has_paused: false,
             at_interrupt_point: false,
             shadow_at: NEVER,
             resume_at: NEVER,
@@ -230,6 +233,7 @@ impl Core {
             Cpuid => {
                 let (leaf, subleaf) = (self.registers[Gpr::Rax] as u32, self.registers[Gpr::Rcx] as u32);
                 let answer = self.model.cpuid(leaf, subleaf, self.system.cr4, self.system.xcr0);
+                let answer = self.devices.topology().describe(leaf, subleaf, answer);
                 for (register, value) in [Gpr::Rax, Gpr::Rbx, Gpr::Rcx, Gpr::Rdx].into_iter().zip(answer) {
                     self.registers[register] = value.into();
                 }
@@ -250,7 +254,12 @@ impl Core {
             Lar | Lsl | Verr | Verw => self.inspect_descriptor(instruction)?,
             Lfs | Lgs | Lss => self.load_far_pointer(instruction)?,
             Int | Int1 | Int3 => self.software_interrupt(instruction)?,
-            Iret | Iretd | Iretq => self.interrupt_return(instruction)?,
+            Iret | Iretd | Iretq => {
+                self.devices.unblock_nmi();
+                self.interrupt_return(instruction)?
+            }
+            // It gets here only where there are other CPUs to wait for.
+            Pause => (self.has_paused, self.outcome.is_interrupt_point) = (true, true),
             Jmp | Call => self.far_branch(instruction)?,
             Retf => self.far_return(instruction)?,
             Push | Pop | Pushf | Popf | Popfq | Enter | Leave => self.stack_instruction(instruction)?,

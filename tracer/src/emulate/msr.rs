@@ -23,6 +23,8 @@ const MISC_ENABLE: u32 = 0x1a0;
 const DEBUG_CONTROL: u32 = 0x1d9;
 const PAT: u32 = 0x277;
 const TSC_DEADLINE: u32 = 0x6e0;
+const X2APIC_FIRST: u32 = 0x800;
+const X2APIC_LAST: u32 = 0x8ff;
 const EFER: u32 = 0xc000_0080;
 const STAR: u32 = 0xc000_0081;
 const LSTAR: u32 = 0xc000_0082;
@@ -74,6 +76,9 @@ impl Core {
             TSC => self.tsc(),
             PLATFORM_ID | MACHINE_CHECK_BANKS | MACHINE_CHECK_STATUS => 0,
             APIC_BASE => self.devices.apic_base(),
+            X2APIC_FIRST..=X2APIC_LAST => {
+                self.devices.read_apic_msr(number as u8, self.time()).ok_or(Exception::Protection(0))?
+            }
             MICROCODE_REVISION => 1 << 32,
             CAPABILITIES => ARCH_CAPABILITIES,
             MISC_ENABLE => FAST_STRINGS,
@@ -90,6 +95,10 @@ impl Core {
         match number {
             TSC => return self.write_msr(TSC_ADJUST, value.wrapping_sub(now)),
             APIC_BASE => return require(self.devices.set_apic_base(value)),
+            X2APIC_FIRST..=X2APIC_LAST => {
+                let written = self.devices.write_apic_msr(number as u8, value, now);
+                return self.after_device_write(written.ok_or(Exception::Protection(0))?);
+            }
             MICROCODE_REVISION | MISC_ENABLE => return Ok(()),
             MACHINE_CHECK_STATUS => return require(value == 0),
             TSC_DEADLINE => {

@@ -3,12 +3,17 @@
 use crate::devices::DeviceConfig;
 use crate::{CpuModel, HostMmu, PhysicalAddress, VirtualAddress};
 
+/// As many as an xAPIC's logical destination has bits.
+pub const MAX_CPUS: u8 = 8;
+
 #[derive(Debug, Clone)]
 pub struct MachineConfig {
     /// Bytes of RAM.
     pub memory: u64,
     pub model: CpuModel,
-    /// Seeds RDRAND and RDSEED.
+    /// From 1 to [`MAX_CPUS`].
+    pub cpus: u8,
+    /// Seeds RDRAND, RDSEED and the turns of the CPUs.
     pub seed: u64,
     pub devices: DeviceConfig,
     /// Bytes of translated code that are kept before the cache is recycled.
@@ -25,6 +30,7 @@ impl MachineConfig {
         Self {
             memory,
             model,
+            cpus: 1,
             seed: 0,
             devices: DeviceConfig::default(),
             code_cache: 512 << 20,
@@ -41,6 +47,8 @@ pub enum SetupError {
         "this host's CPU lacks {0}; ringcov needs an Intel Broadwell, an AMD Zen or a later CPU (in a virtual machine, pass the host's CPU model through)"
     )]
     HostCpu(String),
+    #[error("a machine cannot have {0} CPUs; ask for 1 to {MAX_CPUS}")]
+    Cpus(u8),
     #[error(
         "cannot reserve memory for {what}: {source}; ask for less guest memory, or raise the limit on address space (ulimit -v)"
     )]

@@ -58,6 +58,17 @@ impl Machine {
             return self.attend_to_pending();
         }
         let is_due = self.core.devices.has_interrupt(self.core.time());
+        // The count from which the next interrupt point is wanted, and whether each instruction is.
+        let (mut attention_at, mut must_step) = (u64::MAX, false);
+        if self.turns.is_some() {
+            (attention_at, must_step) = self.take_turns()?;
+        }
+        if let Some(signal) = self.core.devices.signal() {
+            if self.obey(signal)? {
+                return Ok(());
+            }
+            attention_at = self.core.instructions;
+        }
         let is_enabled = self.core.registers.interrupts;
         if is_due && is_enabled && self.core.at_interrupt_point && !self.core.in_interrupt_shadow() {
             self.pending_link = None;
@@ -68,7 +79,7 @@ impl Machine {
             return Err(Stop::Limit);
         }
         if self.core.halted {
-            return Err(Stop::Idle { until: self.core.devices.next_deadline().filter(|_| is_enabled) });
+            return Err(self.idle());
         }
         if now >= budget.pause_after || self.setbacks >= SETBACKS_PER_PAUSE {
             self.setbacks = 0;
@@ -82,12 +93,14 @@ impl Machine {
         end = end.min(self.flush_at_random()?);
         self.keep_coherent()?;
         if end <= now
+            || must_step
             || self.steps_due > 0
             || self.core.watches_instructions()
             || self.core.in_interrupt_shadow()
         {
             return self.step();
         }
+        end = end.min(attention_at.max(now));
         if is_due && is_enabled {
             end = now;
         } else if let Some(deadline) = self.core.devices.next_deadline() {
@@ -110,7 +123,7 @@ impl Machine {
     }
 
     /// What the CPU has accessed on the way into a handler is logged with that one's first instruction.
-    fn step_if_noting(&mut self) {
+    pub(super) fn step_if_noting(&mut self) {
         if self.core.notes.is_some() {
             self.steps_due = self.steps_due.max(1);
         }

@@ -20,7 +20,12 @@ const STEPPED_PAGES: [u64; 2] = [0, PAGE_SIZE.wrapping_neg()];
 
 impl Machine {
     pub(super) fn mode(&self) -> Mode {
-        Mode { model: self.core.model, gates: self.gates, ring: self.core.system.ring }
+        Mode {
+            model: self.core.model,
+            gates: self.gates,
+            ring: self.core.system.ring,
+            has_other_cpus: self.cpus() > 1,
+        }
     }
 
     /// Walks and marks the page tables for a fetch.

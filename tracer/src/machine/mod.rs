@@ -9,14 +9,16 @@ mod lookup;
 mod miss;
 mod probing;
 mod rewind;
+mod signals;
 pub(crate) mod state;
 mod step;
 mod translated;
+mod turns;
 
 use std::fmt::Write;
 
 use self::coherence::RandomFlushes;
-pub use self::config::{Budget, LongModeEntry, MachineConfig, SetupError};
+pub use self::config::{Budget, LongModeEntry, MAX_CPUS, MachineConfig, SetupError};
 pub use self::debugging::{AllRegisters, Position, Watchpoint};
 use self::dispatch::ExceptionChain;
 use self::logging::Logger;
@@ -24,6 +26,7 @@ use self::miss::MissState;
 pub use self::probing::Approached;
 pub use self::rewind::{Bookmark, Checkpoint};
 use self::translated::PendingLink;
+use self::turns::Turns;
 use crate::address::PAGE_SIZE;
 use crate::cache::CodeCache;
 use crate::counts::catalog::CatalogWriter;
@@ -44,6 +47,8 @@ use crate::{CodeLabel, Gpr, Harvest, PhysicalAddress, Ram, Ring, TableId, Virtua
 
 pub struct Machine {
     core: Core,
+    /// `None` with one CPU.
+    turns: Option<Box<Turns>>,
     runtime: Runtime,
     mmu: Mmu,
     cache: CodeCache,
@@ -78,6 +83,9 @@ impl Machine {
         if !missing.is_empty() {
             return Err(SetupError::HostCpu(missing.join(", ")));
         }
+        if !(1..=MAX_CPUS).contains(&config.cpus) {
+            return Err(SetupError::Cpus(config.cpus));
+        }
         let failed = |what| move |source| SetupError::Memory { what, source };
         let ram = Ram::new(config.memory).map_err(failed("the guest"))?;
         let shared = SharedMemory::new().map_err(failed("TLBs and counters"))?;
@@ -89,10 +97,12 @@ impl Machine {
         let mut cache = CodeCache::new(translator, shared.heat, shared.jumps, shared.slots);
         cache.new_hot_code = config.perf_map.then(Vec::new);
         let mmu = Mmu::new(&ram, shared.tlbs, shared.window_tables, config.host_mmu);
-        let core = Core::new(shared.registers, ram, Devices::new(&config.devices), config.model, config.seed);
+        let devices = Devices::new(&config.devices, config.cpus);
+        let core = Core::new(shared.registers, ram, devices, config.model, config.seed);
         Ok(Self {
             gates: Gates::of(&core.system),
             protection: Protection::of(&core.system),
+            turns: (config.cpus > 1).then(|| Box::new(Turns::new(&core, config))),
             core,
             runtime,
             mmu,
@@ -132,7 +142,7 @@ impl Machine {
         self.core.time()
     }
 
-    /// Moves the time of a halted CPU forward.
+    /// Moves the time forward after a [`Stop::Idle`](crate::Stop::Idle).
     pub fn idle_until(&mut self, time: u64) {
         if self.core.halted {
             self.core.idle_time += time.saturating_sub(self.time());

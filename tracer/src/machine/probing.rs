@@ -25,8 +25,7 @@ impl Machine {
     /// attend to that, and run to the limit again.
     pub fn approach(&mut self) -> Result<Approached, Stop> {
         if self.core.halted {
-            let until = self.core.devices.next_deadline().filter(|_| self.core.registers.interrupts);
-            return Err(Stop::Idle { until });
+            return Err(self.idle());
         }
         // No interrupt is due. One that the client unmasks now waits, as it does at a `Stop::Address`.
         self.core.at_interrupt_point = false;

@@ -10,24 +10,55 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::Machine;
+use super::turns::Turns;
 use crate::address::PhysicalAddress;
 use crate::cpu::registers::Registers;
 use crate::cpu::system::System;
 use crate::devices::Devices;
+use crate::emulate::{Core, NEVER};
 
 /// All of a machine but its RAM. Its encoding is good for one build only.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct MachineState {
-    registers: Registers,
-    system: System,
+    running: CpuState,
+    turns: Option<Box<Turns>>,
+    has_paused: bool,
     devices: Devices,
     random: u64,
     instructions: u64,
     idle_time: u64,
-    halted: bool,
+}
+
+/// All that each CPU has of its own, but for its APIC.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct CpuState {
+    pub(super) registers: Registers,
+    pub(super) system: System,
+    pub(super) halted: bool,
     at_interrupt_point: bool,
-    shadow_at: u64,
-    resume_at: u64,
+    in_interrupt_shadow: bool,
+    pub(super) resume_flag: bool,
+}
+
+impl CpuState {
+    pub(super) fn of(core: &Core) -> Self {
+        Self {
+            registers: core.registers.clone(),
+            system: core.system.clone(),
+            halted: core.halted,
+            at_interrupt_point: core.at_interrupt_point,
+            in_interrupt_shadow: core.in_interrupt_shadow(),
+            resume_flag: core.resume_at == core.instructions,
+        }
+    }
+
+    pub(super) fn load_into(&self, core: &mut Core) {
+        let now_if = |holds| if holds { core.instructions } else { NEVER };
+        (core.shadow_at, core.resume_at) = (now_if(self.in_interrupt_shadow), now_if(self.resume_flag));
+        (*core.registers, core.system) = (self.registers.clone(), self.system.clone());
+        (core.halted, core.at_interrupt_point) = (self.halted, self.at_interrupt_point);
+        core.controls_changed = true;
+    }
 }
 
 impl Machine {
@@ -35,16 +66,13 @@ impl Machine {
     pub fn save(&self) -> Option<MachineState> {
         let core = &self.core;
         (core.pending_exception.is_none() && core.pending_stop.is_none()).then(|| MachineState {
-            registers: core.registers.clone(),
-            system: core.system.clone(),
+            running: CpuState::of(core),
+            turns: self.turns.clone(),
+            has_paused: core.has_paused,
             devices: core.devices.clone(),
             random: core.random.get_seed(),
             instructions: core.instructions,
             idle_time: core.idle_time,
-            halted: core.halted,
-            at_interrupt_point: core.at_interrupt_point,
-            shadow_at: core.shadow_at,
-            resume_at: core.resume_at,
         })
     }
 
@@ -72,17 +100,13 @@ impl Machine {
 
     pub(super) fn load(&mut self, state: MachineState) {
         let core = &mut self.core;
-        *core.registers = state.registers;
-        core.system = state.system;
+        core.has_paused = state.has_paused;
         core.devices = state.devices;
         core.random.seed(state.random);
         core.instructions = state.instructions;
         core.idle_time = state.idle_time;
-        core.halted = state.halted;
-        core.at_interrupt_point = state.at_interrupt_point;
-        core.shadow_at = state.shadow_at;
-        core.resume_at = state.resume_at;
-        core.controls_changed = true;
+        state.running.load_into(core);
+        self.turns = state.turns;
     }
 }
 

@@ -16,6 +16,7 @@ pub(crate) struct Mode {
     pub(crate) model: CpuModel,
     pub(crate) gates: Gates,
     pub(crate) ring: Ring,
+    pub(crate) has_other_cpus: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -184,6 +185,7 @@ fn classify(instruction: &Instruction, mode: Mode) -> Class {
         Call_rm64 => Class::IndirectCall,
         Retnq | Retnq_imm16 => Class::Return,
         Invlpg_m | Wbinvd | Invd if in_kernel => Class::Nop,
+        Pause if mode.has_other_cpus => Class::Emulated,
         _ if code.is_jcc_short_or_near() => Class::Conditional,
         _ if code.is_loop() || code.is_loopcc() || code.is_jcx_short() => Class::Counted,
         _ if is_hint(code.mnemonic()) && !is_host_call(instruction) => Class::Nop,
@@ -191,7 +193,7 @@ fn classify(instruction: &Instruction, mode: Mode) -> Class {
     }
 }
 
-/// With one CPU and no caches, these do nothing.
+/// With no caches, and one CPU at a time, these do nothing.
 fn is_hint(mnemonic: Mnemonic) -> bool {
     use Mnemonic::*;
     matches!(

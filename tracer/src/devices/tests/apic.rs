@@ -110,7 +110,6 @@ fn disabling_the_apic_masks_it_or_removes_it() {
     board.store(APIC + 0x370, 4, 0xfe);
     assert_eq!([board.load(TIMER, 4), board.load(APIC + 0x370, 4)], [0x1_00ec, 0x1_00fe]);
     assert_eq!(board.devices.apic_base(), 0xfee0_0900);
-    assert!(!board.devices.set_apic_base(0xfee0_0d00), "there is no x2APIC");
     assert!(board.devices.set_apic_base(0xfee0_0100));
     assert_eq!(board.load(APIC + 0x30, 4), 0xffff_ffff);
 }
@@ -130,7 +129,7 @@ fn what_the_apic_cannot_do_is_named() {
     let mut devices = Board::new().devices;
     let mut error =
         |address, data: &[u8]| devices.mmio_write(PhysicalAddress(address), data, 0).unwrap_err().to_string();
-    assert_eq!(error(COMMAND, &[0, 4, 4, 0]), "an NMI from the CPU to itself");
+    assert_eq!(error(COMMAND, &[0, 2, 4, 0]), "an SMI from a CPU");
     assert_eq!(error(APIC + 0x80, &[0; 8]), "a write of size 8 at offset 0x80 of the local APIC");
 }
 

@@ -3,6 +3,7 @@
 
 mod apic;
 mod clock;
+mod cpus;
 mod ports;
 mod random;
 mod virtio;
@@ -20,10 +21,14 @@ struct Board {
 }
 
 impl Board {
-    /// With the local APIC enabled.
     fn new() -> Self {
+        Self::with_cpus(1)
+    }
+
+    /// With the first CPU's APIC enabled.
+    fn with_cpus(cpus: u8) -> Self {
         let config = DeviceConfig { virtio: vec![VirtioConfig::file_system("host")] };
-        let mut board = Self { devices: Devices::new(&config), now: 0 };
+        let mut board = Self { devices: Devices::new(&config, cpus), now: 0 };
         board.store(APIC + 0xf0, 4, 0x1ff);
         board
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::device::{COMMON_SIZE, Device};
 use super::{VirtioConfig, VirtioError, VirtioRequest};
-use crate::devices::apic::LocalApic;
+use crate::devices::apic::ApicBus;
 use crate::devices::msix::Msix;
 use crate::devices::{UnsupportedAccess, VirtioQueue, layout, read_from};
 use crate::{PhysicalAddress, Ram};
@@ -176,7 +176,7 @@ impl VirtioFunction {
         }
     }
 
-    pub(in crate::devices) fn send_messages(&mut self, apic: &mut LocalApic) {
+    pub(in crate::devices) fn send_messages(&mut self, apic: &mut ApicBus) {
         if self.command & BUS_MASTER != 0 {
             self.msix.send(apic);
         }

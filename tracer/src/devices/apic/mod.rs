@@ -1,9 +1,16 @@
-//! The local APIC of the only CPU, in xAPIC mode (Intel's manual, volume 3, "Advanced Programmable
-//! Interrupt Controller"). It delivers vectors; NMI, SMI and INIT to this CPU are not supported.
+//! A CPU's local APIC (Intel's manual, volume 3, "Advanced Programmable Interrupt Controller").
+
+mod bus;
+mod signals;
+mod timer;
+mod x2apic;
 
 use serde::{Deserialize, Serialize};
 
-use super::apic_timer::{Timer, TimerMode};
+pub(super) use self::bus::{ApicBus, Delivery, Destination, Message};
+pub(crate) use self::signals::Signal;
+use self::signals::Signals;
+use self::timer::{Timer, TimerMode};
 use super::{UnsupportedAccess, layout};
 use crate::address::PhysicalAddress;
 
@@ -33,8 +40,11 @@ const LVT_ERROR: usize = 5;
 const MASKED: u32 = 1 << 16;
 const INTEGRATED_VERSION: u32 = 0x14;
 const SOFTWARE_ENABLED: u32 = 1 << 8;
+const WRITABLE_SPURIOUS: u32 = 0x3ff;
+const WRITABLE_COMMAND: u32 = 0xc_cfff;
 
 const BASE_BOOT_CPU: u64 = 1 << 8;
+const BASE_EXTENDED: u64 = 1 << 10;
 const BASE_ENABLED: u64 = 1 << 11;
 /// With 40 bits of physical address.
 const BASE_ADDRESS: u64 = 0xff_ffff_f000;
@@ -42,29 +52,12 @@ const BASE_ADDRESS: u64 = 0xff_ffff_f000;
 const FIRST_LEGAL_VECTOR: u8 = 16;
 const SENT_ILLEGAL_VECTOR: u8 = 1 << 5;
 const RECEIVED_ILLEGAL_VECTOR: u8 = 1 << 6;
-const BROADCAST: u8 = 0xff;
 
-/// An interrupt on its way from a device or a CPU.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Message {
-    pub(super) destination: u8,
-    pub(super) logical: bool,
-    pub(super) vector: u8,
-    pub(super) level_triggered: bool,
-}
-
-/// Fails unless bits 8 to 10 ask for a vector to be delivered. Every source has its mode there.
-pub(super) fn check_delivery_mode(word: u32, source: &str) -> Result<(), UnsupportedAccess> {
-    let kind = match word >> 8 & 7 {
-        0 | 1 => return Ok(()),
-        2 => "an SMI",
-        4 => "an NMI",
-        5 => "an INIT signal",
-        6 => "a start-up signal",
-        7 => "an 8259 interrupt",
-        _ => "an interrupt with a reserved delivery mode",
-    };
-    Err(UnsupportedAccess(format!("{kind} from {source}")))
+/// What a write to a register means for others.
+pub(super) enum Effect {
+    /// A level-triggered interrupt with this vector has ended.
+    Ended(u8),
+    Sent(Message),
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +81,8 @@ impl Vectors {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct LocalApic {
+    /// The CPU's number, which is also its first ID.
+    cpu: u8,
     base: u64,
     id: u8,
     logical_id: u8,
@@ -101,34 +96,53 @@ pub(super) struct LocalApic {
     new_errors: u8,
     shown_errors: u8,
     command: u32,
-    command_destination: u8,
+    command_destination: u32,
     lvt: [u32; 6],
     timer: Timer,
+    pub(super) signals: Signals,
 }
 
 impl LocalApic {
-    pub(super) fn new() -> Self {
-        let base = u64::from(layout::LOCAL_APIC_ADDRESS) | BASE_ENABLED | BASE_BOOT_CPU;
-        Self { base, spurious: 0xff, lvt: [MASKED; 6], ..Self::default() }
+    /// All CPUs but the first wait to be started.
+    fn new(cpu: u8) -> Self {
+        let (role, signals) =
+            if cpu == 0 { (BASE_BOOT_CPU, Signals::default()) } else { (0, Signals::after_init()) };
+        let base = u64::from(layout::LOCAL_APIC_ADDRESS) | BASE_ENABLED | role;
+        Self { cpu, id: cpu, base, signals, spurious: 0xff, lvt: [MASKED; 6], ..Self::default() }
     }
 
     pub(super) fn base(&self) -> u64 {
         self.base
     }
 
+    /// The way into x2APIC mode leads through xAPIC mode, and the way out through being disabled.
     pub(super) fn set_base(&mut self, value: u64) -> bool {
-        if value & !(BASE_ADDRESS | BASE_ENABLED | BASE_BOOT_CPU) != 0 {
+        let is_allowed = match (value & BASE_ENABLED != 0, value & BASE_EXTENDED != 0) {
+            (true, true) => self.is_present(),
+            (true, false) => !self.is_extended(),
+            (false, extended) => !extended,
+        };
+        if !is_allowed || value & !(BASE_ADDRESS | BASE_ENABLED | BASE_EXTENDED | BASE_BOOT_CPU) != 0 {
             return false;
         }
         if value & BASE_ENABLED == 0 {
-            *self = Self::new();
+            *self = Self { signals: self.signals.clone(), ..Self::new(self.cpu) };
         }
         self.base = value;
         true
     }
 
+    /// Without it, the CPU is as one that has no APIC.
+    pub(super) fn is_present(&self) -> bool {
+        self.base & BASE_ENABLED != 0
+    }
+
+    fn is_extended(&self) -> bool {
+        self.base & BASE_EXTENDED != 0
+    }
+
     pub(super) fn offset_of(&self, address: PhysicalAddress) -> Option<u64> {
-        let mapped = self.base & BASE_ENABLED != 0 && address.page().0 == self.base & BASE_ADDRESS;
+        let mapped = self.is_present() && !self.is_extended() && address.page().0 == self.base & BASE_ADDRESS;
         mapped.then(|| address.page_offset())
     }
 
@@ -148,7 +162,7 @@ impl LocalApic {
             REQUESTED..ERROR_STATUS => self.requested.0[index(REQUESTED)],
             ERROR_STATUS => self.shown_errors.into(),
             COMMAND_LOW => self.command,
-            COMMAND_HIGH => u32::from(self.command_destination) << 24,
+            COMMAND_HIGH => self.command_destination << 24,
             LVT..INITIAL_COUNT => self.lvt[index(LVT)],
             INITIAL_COUNT => self.timer.initial_count(),
             CURRENT_COUNT => self.timer.current_count(now),
@@ -157,29 +171,28 @@ impl LocalApic {
         }
     }
 
-    /// Returns the vector of a level-triggered interrupt that this write has ended.
     pub(super) fn write(
         &mut self,
         offset: u64,
         value: u32,
         now: u64,
-    ) -> Result<Option<u8>, UnsupportedAccess> {
+    ) -> Result<Option<Effect>, UnsupportedAccess> {
         let top_byte = (value >> 24) as u8;
         match offset {
             ID => self.id = top_byte,
             TASK_PRIORITY => self.task_priority = value as u8,
-            END_OF_INTERRUPT => return Ok(self.end_interrupt()),
+            END_OF_INTERRUPT => return Ok(self.end_interrupt().map(Effect::Ended)),
             LOGICAL_DESTINATION => self.logical_id = top_byte,
             DESTINATION_FORMAT => self.cluster_model = value >> 28 == 0,
             SPURIOUS => {
-                self.spurious = value & 0x3ff;
+                self.spurious = value & WRITABLE_SPURIOUS;
                 if !self.is_enabled() {
                     self.lvt.iter_mut().for_each(|entry| *entry |= MASKED);
                 }
             }
             ERROR_STATUS => self.shown_errors = std::mem::take(&mut self.new_errors),
-            COMMAND_LOW => self.send(value)?,
-            COMMAND_HIGH => self.command_destination = top_byte,
+            COMMAND_LOW => return self.send(value),
+            COMMAND_HIGH => self.command_destination = top_byte.into(),
             LVT..INITIAL_COUNT => self.write_lvt(((offset - LVT) / 16) as usize, value),
             INITIAL_COUNT => self.timer.start(value, now),
             DIVIDE => self.timer.set_divide(value, now),
@@ -217,15 +230,27 @@ impl LocalApic {
         self.timer.due().filter(|_| entry & MASKED == 0 && !self.requested.contains(entry as u8))
     }
 
-    /// Whether the message was for this APIC, and it took it.
-    pub(super) fn receive(&mut self, message: Message) -> bool {
-        let accepted = self.is_enabled()
-            && self.is_destination(message.destination, message.logical)
-            && self.request(message.vector);
-        if accepted {
-            self.level_triggered.set(message.vector, message.level_triggered);
+    /// Whether it took a vector.
+    fn receive(&mut self, message: Message) -> bool {
+        match message.delivery {
+            Delivery::Fixed | Delivery::LowestPriority => {
+                if self.is_enabled() && self.request(message.vector) {
+                    self.level_triggered.set(message.vector, message.level_triggered);
+                    return true;
+                }
+            }
+            Delivery::Nmi => self.signals.raise_nmi(),
+            Delivery::Init => {
+                *self = Self {
+                    base: self.base,
+                    id: self.id,
+                    signals: Signals::after_init(),
+                    ..Self::new(self.cpu)
+                }
+            }
+            Delivery::Startup => self.signals.start(message.vector),
         }
-        accepted
+        false
     }
 
     pub(super) fn deliverable(&self) -> Option<u8> {
@@ -247,15 +272,22 @@ impl LocalApic {
         self.task_priority.max(self.in_service.highest().unwrap_or(0) & 0xf0)
     }
 
-    fn is_destination(&self, destination: u8, logical: bool) -> bool {
-        match (destination, logical) {
-            (BROADCAST, _) => true,
-            (_, false) => destination == self.id,
-            _ if self.cluster_model => {
-                destination >> 4 == self.logical_id >> 4 && destination & self.logical_id & 0xf != 0
+    fn is_destination(&self, destination: Destination) -> bool {
+        let in_cluster = |wanted: u32, own: u32, bits: u32| {
+            wanted >> bits == own >> bits && wanted & own & ((1 << bits) - 1) != 0
+        };
+        self.is_present()
+            && match destination {
+                Destination::All => true,
+                Destination::Only(cpu) => cpu == self.cpu,
+                Destination::AllBut(cpu) => cpu != self.cpu,
+                Destination::Physical(id) => id == if self.is_extended() { self.cpu } else { self.id }.into(),
+                Destination::Logical(id) if self.is_extended() => {
+                    in_cluster(id, self.extended_logical_id(), 16)
+                }
+                Destination::Logical(id) if self.cluster_model => in_cluster(id, self.logical_id.into(), 4),
+                Destination::Logical(id) => id & u32::from(self.logical_id) != 0,
             }
-            _ => destination & self.logical_id != 0,
-        }
     }
 
     fn end_interrupt(&mut self) -> Option<u8> {
@@ -275,24 +307,28 @@ impl LocalApic {
         }
     }
 
-    fn send(&mut self, command: u32) -> Result<(), UnsupportedAccess> {
+    fn send(&mut self, command: u32) -> Result<Option<Effect>, UnsupportedAccess> {
         const INIT_DEASSERT: (u32, u32) = (0xc700, 0x8500);
-        self.command = command & 0xc_cfff;
-        let to_self = match command >> 18 & 3 {
-            0 => self.is_destination(self.command_destination, command & 1 << 11 != 0),
-            1 | 2 => true,
-            _ => false,
-        };
-        if !to_self || command & INIT_DEASSERT.0 == INIT_DEASSERT.1 {
-            return Ok(());
+        self.command = command & WRITABLE_COMMAND;
+        if command & INIT_DEASSERT.0 == INIT_DEASSERT.1 {
+            return Ok(None);
         }
-        check_delivery_mode(command, "the CPU to itself")?;
-        let vector = command as u8;
-        if vector < FIRST_LEGAL_VECTOR {
+        let logical = command & 1 << 11 != 0;
+        let destination = match command >> 18 & 3 {
+            0 if self.is_extended() => Destination::long(self.command_destination, logical),
+            0 => Destination::short(self.command_destination as u8, logical),
+            1 => Destination::Only(self.cpu),
+            2 => Destination::All,
+            _ => Destination::AllBut(self.cpu),
+        };
+        Ok(Some(self.message(destination, Delivery::of_command(command)?, command as u8)))
+    }
+
+    fn message(&mut self, destination: Destination, delivery: Delivery, vector: u8) -> Effect {
+        if delivery.has_vector() && vector < FIRST_LEGAL_VECTOR {
             self.report_error(SENT_ILLEGAL_VECTOR);
         }
-        self.receive(Message { destination: BROADCAST, logical: false, vector, level_triggered: false });
-        Ok(())
+        Effect::Sent(Message { destination, delivery, vector, level_triggered: false })
     }
 
     fn raise_local(&mut self, index: usize) {
