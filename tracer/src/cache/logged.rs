@@ -15,7 +15,7 @@ use crate::ram::Frame;
 use crate::translate::sites::UnitId;
 
 /// With its label, which may change under it.
-pub(crate) type StepKey = (Frame, u16, crate::CodeLabel, InstructionBytes, Ring);
+pub(crate) type StepKey = (Frame, u16, crate::CodeLabel, InstructionBytes, Ring, u8);
 
 #[derive(Default)]
 pub(crate) struct LoggedCode {

@@ -1,6 +1,6 @@
 //! The translations, and when they stop being valid.
 //!
-//! Units belong to a *page*: a frame of RAM as one ring runs it. Ring 3's pages are position
+//! Units belong to a *page*: a frame of RAM as one ring runs it, as 64-bit or as 32-bit code. Ring 3's pages are position
 //! independent, so that a library is translated once for all processes. Ring 0's are made for the
 //! address that they run at. A write over any byte that has been translated drops the frame's pages.
 
@@ -23,6 +23,7 @@ use crate::address::{PAGE_SIZE, PhysicalAddress};
 use crate::counts::catalog::CatalogWriter;
 use crate::counts::{CodeLabel, InstructionBytes};
 use crate::cpu::Ring;
+use crate::cpu::segments::Execution;
 use crate::log::Offsets;
 use crate::mapping::Region;
 use crate::mmu::ViewId;
@@ -64,6 +65,7 @@ struct Page {
     frame: Frame,
     next_frame: Option<Frame>,
     ring: Ring,
+    bits: u8,
     origin: Origin,
     addressing: Addressing,
     label: CodeLabel,
@@ -96,7 +98,7 @@ pub(crate) struct CodeCache {
     frames: FxHashMap<Frame, CodeFrame>,
     pages: Vec<Page>,
     units: Vec<Unit>,
-    steps: FxHashMap<(InstructionBytes, Ring), CodeOffset>,
+    steps: FxHashMap<(InstructionBytes, Execution), CodeOffset>,
     views: Vec<CodeView>,
     stops: FxHashMap<Frame, Vec<u16>>,
     pub(crate) logged: LoggedCode,
@@ -167,6 +169,16 @@ impl CodeCache {
         if view != ViewId::KERNEL && std::mem::replace(&mut self.user_view, view) != view {
             self.has_stale_returns[Ring::User as usize] = true;
         }
+    }
+
+    /// A view has code of one bitness at a time. Returns whether that has changed.
+    #[inline]
+    pub(crate) fn set_bitness(&mut self, view: ViewId, bits: u8) -> bool {
+        let is_new = std::mem::replace(&mut self.views[view.index()].bits, bits) != bits;
+        if is_new {
+            self.unmap(view, 0..=u64::MAX);
+        }
+        is_new
     }
 
     pub(crate) fn label(&self, frame: Frame) -> Option<CodeLabel> {

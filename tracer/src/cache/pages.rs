@@ -22,14 +22,16 @@ impl CodeCache {
         let ring = if view == ViewId::KERNEL { Ring::Kernel } else { Ring::User };
         let logged =
             self.frames[&mapping.frame].logged.as_ref().filter(|_| self.logged.has_view(view)).cloned();
+        let bits = self.views[view.index()].bits;
         let matches = |page: &Page| {
-            (page.frame, page.next_frame, page.ring) == (mapping.frame, mapping.next_frame, ring)
+            (page.frame, page.next_frame, page.ring, page.bits)
+                == (mapping.frame, mapping.next_frame, ring, bits)
                 && (page.addressing, page.logged.is_some()) == (mapping.addressing, logged.is_some())
                 && (ring == Ring::User || page.origin == Origin::Fixed(mapping.page))
         };
         let known =
             self.frames[&mapping.frame].pages.iter().copied().find(|id| matches(&self.pages[id.0 as usize]));
-        let id = known.unwrap_or_else(|| self.new_page(ring, mapping, logged));
+        let id = known.unwrap_or_else(|| self.new_page(ring, bits, mapping, logged));
         if let Origin::Slot(slot) = self.pages[id.0 as usize].origin {
             // A view has room for one address of each page.
             self.unmap_page(view, id);
@@ -43,7 +45,7 @@ impl CodeCache {
         id
     }
 
-    fn new_page(&mut self, ring: Ring, mapping: CodeMapping, logged: Option<Offsets>) -> PageId {
+    fn new_page(&mut self, ring: Ring, bits: u8, mapping: CodeMapping, logged: Option<Offsets>) -> PageId {
         let CodeMapping { page, frame, next_frame, addressing, .. } = mapping;
         let origin = match ring {
             Ring::Kernel => Origin::Fixed(page),
@@ -57,6 +59,7 @@ impl CodeCache {
             frame,
             next_frame,
             ring,
+            bits,
             origin,
             addressing,
             label,

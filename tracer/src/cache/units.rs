@@ -42,7 +42,7 @@ impl CodeCache {
         follows_call: bool,
     ) -> (UnitId, u32) {
         let (id, offset) = (UnitId(self.units.len() as u32), path[0].offset());
-        let &super::Page { frame, next_frame, ring, origin, addressing, label, .. } =
+        let &super::Page { frame, next_frame, ring, bits, origin, addressing, label, .. } =
             &self.pages[page.0 as usize];
         // A plain unit is entered only from the middle of an attempt.
         let (straddles, is_stop) = (next_frame.is_some(), !plain && self.is_stop(frame, offset));
@@ -51,6 +51,8 @@ impl CodeCache {
             unit: id,
             tier,
             ring,
+            bits,
+            has_segments: false,
             origin,
             label,
             addressing,
@@ -61,8 +63,8 @@ impl CodeCache {
         };
         let logged = self.pages[page.0 as usize].logged.as_ref();
         let logged = logged.filter(|(offsets, _)| path.iter().any(|decoded| offsets.has(decoded.offset())));
-        let empty_path =
-            logged.map(|&(_, physical)| LoggedPath::new(self.logged.next_number(), label, ring, physical));
+        let empty_path = logged
+            .map(|&(_, physical)| LoggedPath::new(self.logged.next_number(), label, ring, bits, physical));
         let translation = self.translator.translate(&request, empty_path.zip(Some(self.logged.detail)));
         self.units.push(Unit {
             page,
@@ -108,7 +110,7 @@ impl CodeCache {
 
     /// The host address of the code that runs one instruction at any address. There must be room.
     pub(crate) fn step_for(&mut self, decoded: &Decoded, mode: Mode) -> u64 {
-        let entry = *self.steps.entry((decoded.bytes, mode.ring)).or_insert_with(|| {
+        let entry = *self.steps.entry((decoded.bytes, mode.execution)).or_insert_with(|| {
             let at_zero =
                 Decoded::new(decoded.bytes.as_slice(), 0, mode).expect("it has been decoded before");
             let request = Request {
@@ -116,6 +118,8 @@ impl CodeCache {
                 unit: UnitId(u32::MAX),
                 tier: Tier::Step,
                 ring: mode.ring,
+                bits: mode.execution.bits,
+                has_segments: !mode.execution.is_plain,
                 origin: Origin::Ip,
                 label: CodeLabel::default(),
                 addressing: Addressing::Tlb,

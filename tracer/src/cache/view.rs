@@ -19,6 +19,8 @@ fn empty_tag(index: usize) -> u64 {
 
 pub(super) struct CodeView {
     pub(super) pages: BTreeMap<u64, PageId>,
+    /// Of all those pages.
+    pub(super) bits: u8,
     jumps: Region<JumpCache>,
     /// The entries whose target is not zero.
     used_jumps: Vec<u16>,
@@ -32,7 +34,14 @@ impl CodeView {
     pub(super) fn new(mut jumps: Region<JumpCache>, slots: Option<Region<[u64; SLOTS]>>, leave: u64) -> Self {
         jumps[jump_index(u64::MAX)].tag = empty_tag(jump_index(u64::MAX));
         jumps[JUMP_ENTRIES].host_address = leave;
-        Self { pages: BTreeMap::new(), jumps, used_jumps: Vec::new(), slots, used_slots: Vec::new() }
+        Self {
+            pages: BTreeMap::new(),
+            bits: 64,
+            jumps,
+            used_jumps: Vec::new(),
+            slots,
+            used_slots: Vec::new(),
+        }
     }
 
     pub(super) fn clear(&mut self) {

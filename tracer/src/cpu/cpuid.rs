@@ -9,7 +9,7 @@ use super::CpuModel;
 
 /// Family 6, model 0x36, stepping 1. Of the models that Linux lists as not speculating, this one
 /// has no errata and no platform code there.
-const SIGNATURE: u32 = 0x0003_0661;
+pub(crate) const SIGNATURE: u32 = 0x0003_0661;
 
 /// IA32_ARCH_CAPABILITIES: every immunity and no controls, for kernels that go by this alone.
 pub(crate) const ARCH_CAPABILITIES: u64 = {
@@ -62,6 +62,7 @@ const LEAF_1_EDX: Features = &[
     ("MCE", 7),
     ("CX8", 8),
     ("APIC", 9),
+    ("SEP", 11),
     ("PGE", 13),
     ("MCA", 14),
     ("CMOV", 15),

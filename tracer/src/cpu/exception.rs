@@ -6,6 +6,7 @@ pub(crate) enum Exception {
     Divide,
     /// With the bits to set in DR6.
     Debug(u64),
+    Bounds,
     InvalidOpcode,
     NoFpu,
     DoubleFault,
@@ -27,6 +28,7 @@ impl Exception {
         match self {
             Self::Divide => 0,
             Self::Debug(_) => 1,
+            Self::Bounds => 5,
             Self::InvalidOpcode => 6,
             Self::NoFpu => 7,
             Self::DoubleFault => 8,

@@ -7,6 +7,7 @@ pub(crate) mod fpu;
 pub(crate) mod gates;
 mod model;
 pub(crate) mod registers;
+pub(crate) mod segments;
 pub(crate) mod system;
 pub(crate) mod topology;
 

@@ -9,7 +9,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::LazyLock;
 
-use iced_x86::{Code, CpuidFeature, DecoderOptions, Instruction, Mnemonic, Register};
+use iced_x86::{Code, CodeSize, CpuidFeature, DecoderOptions, Instruction, Mnemonic, Register};
 
 /// A level of the x86-64 psABI. Later levels include earlier ones.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,15 +80,16 @@ impl CpuModel {
             // Vendors differ on how many bytes this form reads.
             (Code::Movsxd_r16_rm16, _) => Code::Mov_r16_rm16,
             _ if is_unimplemented_hint(code) => Code::Nopd,
-            _ => code,
+            _ => in_every_mode(code),
         });
         // The model ignores these prefixes elsewhere, but a host may give them a meaning, as HLE does.
         if !instruction.is_string_instruction() {
             instruction.set_has_rep_prefix(false);
             instruction.set_has_repne_prefix(false);
         }
-        // The other segments' prefixes do not even decide between #SS and #GP.
-        if !matches!(instruction.segment_prefix(), Register::FS | Register::GS) {
+        // There, the other segments' prefixes do not even decide between #SS and #GP.
+        let is_64 = instruction.code_size() == CodeSize::Code64;
+        if is_64 && !matches!(instruction.segment_prefix(), Register::FS | Register::GS) {
             instruction.set_segment_prefix(Register::None);
         }
     }
@@ -119,6 +120,26 @@ impl FromStr for CpuModel {
             .into_iter()
             .find(|model| model.to_string() == name)
             .ok_or_else(|| format!("{name:?} is not a CPU model; choose {} or {}", Self::V2, Self::V3))
+    }
+}
+
+/// The equal of a form whose opcode 64-bit mode has given up.
+fn in_every_mode(code: Code) -> Code {
+    use Code::*;
+    match code {
+        Inc_r16 => Inc_rm16,
+        Inc_r32 => Inc_rm32,
+        Dec_r16 => Dec_rm16,
+        Dec_r32 => Dec_rm32,
+        Add_rm8_imm8_82 => Add_rm8_imm8,
+        Or_rm8_imm8_82 => Or_rm8_imm8,
+        Adc_rm8_imm8_82 => Adc_rm8_imm8,
+        Sbb_rm8_imm8_82 => Sbb_rm8_imm8,
+        And_rm8_imm8_82 => And_rm8_imm8,
+        Sub_rm8_imm8_82 => Sub_rm8_imm8,
+        Xor_rm8_imm8_82 => Xor_rm8_imm8,
+        Cmp_rm8_imm8_82 => Cmp_rm8_imm8,
+        other => other,
     }
 }
 
@@ -158,7 +179,7 @@ fn first_model_with_feature(feature: CpuidFeature) -> Option<CpuModel> {
         INTEL8086 | INTEL186 | INTEL286 | INTEL386 | INTEL486 | X64 | CMOV | CPUID | CX8 | CMPXCHG16B
         | MULTIBYTENOP | PAUSE | POPCNT | PREFETCHW | CLFSH | FPU | FPU287 | FPU387 | FXSR | MMX | SSE
         | SSE2 | SSE3 | SSSE3 | SSE4_1 | SSE4_2 | FSGSBASE | INVPCID | MSR | RDPMC | RDRAND | RDSEED
-        | RDTSCP | SYSCALL | TSC | PTWRITE => Some(CpuModel::V2),
+        | RDTSCP | SEP | SYSCALL | TSC | PTWRITE => Some(CpuModel::V2),
         AVX | AVX2 | BMI1 | BMI2 | F16C | FMA | LZCNT | MOVBE | XSAVE => Some(CpuModel::V3),
         _ => None,
     }
@@ -198,7 +219,7 @@ mod tests {
             (&[0x0f, 0x01, 0xd0], None, Some(Xgetbv)),
             (&[0xc5, 0xf8, 0x77], None, Some(Vzeroupper)),
             (&[0x0f, 0x0b], None, None),                         // ud2
-            (&[0x0f, 0x34], None, None),                         // sysenter
+            (&[0x0f, 0x37], None, None),                         // getsec
             (&[0x0f, 0xaa], None, None),                         // rsm
             (&[0x0f, 0x01, 0xca], None, None),                   // clac
             (&[0x0f, 0x01, 0xef], None, None),                   // wrpkru

@@ -20,6 +20,8 @@ pub(crate) mod flag {
     pub(crate) const IO_PRIVILEGE: u64 = 3 << 12;
     pub(crate) const NESTED_TASK: u64 = 1 << 14;
     pub(crate) const RESUME: u64 = 1 << 16;
+    /// It is kept as part of the [mode](crate::cpu::segments::Execution).
+    pub(crate) const VIRTUAL_8086: u64 = 1 << 17;
     pub(crate) const ALIGNMENT_CHECK: u64 = 1 << 18;
     pub(crate) const VIRTUAL_INTERRUPTS: u64 = 3 << 19;
     pub(crate) const ID: u64 = 1 << 21;
@@ -41,16 +43,23 @@ pub(crate) enum Segment {
     Gs,
 }
 
+impl Segment {
+    pub(crate) const ALL: [Self; 6] = [Self::Es, Self::Cs, Self::Ss, Self::Ds, Self::Fs, Self::Gs];
+}
+
 /// RFLAGS is kept in the pieces that generated code changes separately.
 #[repr(C)]
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Registers {
     pub(crate) gpr: [u64; 16],
+    /// A linear address, so with the base of CS.
     pub(crate) ip: u64,
     pub(crate) fs_base: u64,
     pub(crate) gs_base: u64,
     pub(crate) kernel_gs_base: u64,
     pub(crate) tsc_aux: u64,
+    /// For FS and GS outside 64-bit mode: all ones if the segment allows every access.
+    pub(crate) whole_segments: [u64; 2],
     /// The bits in [`flag::SYSTEM`].
     pub(crate) system_flags: u64,
     pub(crate) selectors: [u16; 6],

@@ -1,6 +1,7 @@
 //! The registers that only system instructions use.
 
 use super::Ring;
+use super::segments::{Descriptor, Execution};
 
 pub(crate) mod cr0 {
     pub(crate) const PROTECTION: u64 = 1 << 0;
@@ -20,6 +21,7 @@ pub(crate) mod cr0 {
 pub(crate) mod cr4 {
     pub(crate) const TSC_DISABLE: u64 = 1 << 2;
     pub(crate) const DEBUG_EXTENSIONS: u64 = 1 << 3;
+    pub(crate) const LARGE_PAGES: u64 = 1 << 4;
     pub(crate) const PAE: u64 = 1 << 5;
     pub(crate) const OSFXSR: u64 = 1 << 9;
     pub(crate) const OSXMMEXCPT: u64 = 1 << 10;
@@ -44,11 +46,21 @@ pub(crate) struct SystemTable {
     pub(crate) selector: u16,
     pub(crate) base: u64,
     pub(crate) limit: u32,
+    /// A TSS of the 80286.
+    pub(crate) is_short: bool,
+}
+
+impl SystemTable {
+    pub(crate) fn at(base: u64, limit: u32) -> Self {
+        Self { base, limit, ..Self::default() }
+    }
 }
 
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct System {
+    /// Rings 1 and 2 count as the kernel, as they do for paging.
     pub(crate) ring: Ring,
+    pub(crate) execution: Execution,
     pub(crate) cr0: u64,
     pub(crate) cr2: u64,
     pub(crate) cr3: u64,
@@ -59,8 +71,8 @@ pub(crate) struct System {
     pub(crate) idt: SystemTable,
     pub(crate) ldt: SystemTable,
     pub(crate) tss: SystemTable,
-    /// By segment register: whether ring 3 may not use its descriptor.
-    pub(crate) kernel_segments: [bool; 6],
+    /// By segment register, as they were when it was loaded. The bases of FS and GS are among the registers.
+    pub(crate) segments: [Descriptor; 6],
     pub(crate) breakpoints: [u64; 4],
     pub(crate) dr6: u64,
     pub(crate) dr7: u64,
@@ -83,6 +95,7 @@ impl System {
     pub(crate) fn new() -> Self {
         Self {
             ring: Ring::Kernel,
+            execution: Execution { bits: 64, level: 0, is_real: false, is_plain: true },
             cr0: cr0::PROTECTION | cr0::EXTENSION_TYPE | cr0::NUMERIC_ERROR | cr0::PAGING,
             cr2: 0,
             cr3: 0,
@@ -93,7 +106,7 @@ impl System {
             idt: SystemTable::default(),
             ldt: SystemTable::default(),
             tss: SystemTable::default(),
-            kernel_segments: [true; 6],
+            segments: [Descriptor::CODE_64; 6],
             breakpoints: [0; 4],
             dr6: Self::DR6_ALWAYS_SET,
             dr7: Self::DR7_ALWAYS_SET,
@@ -106,6 +119,11 @@ impl System {
             debug_control: 0,
             tsc_offset: 0,
         }
+    }
+
+    /// 64-bit or compatibility mode.
+    pub(crate) fn is_long(&self) -> bool {
+        self.efer & efer::LONG_MODE_ACTIVE != 0
     }
 
     pub(crate) fn has_breakpoints(&self) -> bool {

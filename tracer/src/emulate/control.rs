@@ -4,10 +4,12 @@ use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
 use super::{Attempt, Core, require};
 use crate::address::VirtualAddress;
+use crate::cpu::CpuModel;
 use crate::cpu::exception::Exception;
 use crate::cpu::gates::Gates;
-use crate::cpu::system::{cr0, cr4};
-use crate::cpu::{CpuModel, Ring};
+use crate::cpu::registers::Segment;
+use crate::cpu::system::{cr0, cr4, efer};
+use crate::mmu::format::is_valid_pae_root;
 use crate::mmu::walk::ADDRESS_BITS;
 use crate::stop::Stop;
 
@@ -36,11 +38,7 @@ impl Core {
         } else if to.is_dr() {
             self.set_debug_register(to.number(), value)
         } else if to.is_segment_register() {
-            self.load_segment(to, value as u16)?;
-            if to == Register::SS && !self.in_interrupt_shadow() {
-                (self.shadow_at, self.outcome.debug_status) = (self.instructions + 1, 0);
-            }
-            Ok(())
+            self.move_to_segment(to, value as u16)
         } else {
             self.set_first_operand(instruction, value)
         }
@@ -57,21 +55,16 @@ impl Core {
         })
     }
 
-    fn set_control_register(&mut self, number: usize, value: u64) -> Attempt {
+    pub(super) fn set_control_register(&mut self, number: usize, value: u64) -> Attempt {
         let system = &mut self.system;
         match number {
-            0 => {
-                let needed = cr0::PAGING | cr0::PROTECTION;
-                let caching = value & (cr0::CACHE_DISABLE | cr0::NOT_WRITE_THROUGH);
-                require(value >> 32 == 0 && value & needed == needed && caching != cr0::NOT_WRITE_THROUGH)?;
-                system.cr0 = value & cr0::DEFINED | cr0::EXTENSION_TYPE;
-                self.controls_changed = true;
-            }
+            0 => self.set_cr0(value)?,
             2 => system.cr2 = value,
             3 => {
                 let value = if system.cr4 & cr4::PCID != 0 { value & !CR3_KEEP_TLB } else { value };
                 require(value & !(ADDRESS_BITS | PCID_BITS) == 0)?;
-                system.cr3 = value;
+                self.check_pae_root(self.system.cr0, value, self.system.cr4)?;
+                self.system.cr3 = value;
                 if self.stops_on_cr3_writes {
                     self.pending_stop = Some(Stop::Cr3Written);
                 }
@@ -79,9 +72,10 @@ impl Core {
             4 => {
                 let supported = cr4::SUPPORTED | if self.model >= CpuModel::V3 { cr4::OSXSAVE } else { 0 };
                 let enables_pcid = value & !system.cr4 & cr4::PCID != 0;
-                require(value & !supported == 0 && value & cr4::PAE != 0)?;
-                require(!enables_pcid || system.cr3 & PCID_BITS == 0)?;
-                system.cr4 = value;
+                require(value & !supported == 0 && (value & cr4::PAE != 0 || !system.is_long()))?;
+                require(!enables_pcid || system.is_long() && system.cr3 & PCID_BITS == 0)?;
+                self.check_pae_root(self.system.cr0, self.system.cr3, value)?;
+                self.system.cr4 = value;
                 self.controls_changed = true;
             }
             8 => {
@@ -94,13 +88,50 @@ impl Core {
         Ok(())
     }
 
+    fn set_cr0(&mut self, value: u64) -> Attempt {
+        let (system, has_paging) = (&self.system, value & cr0::PAGING != 0);
+        let caching = value & (cr0::CACHE_DISABLE | cr0::NOT_WRITE_THROUGH);
+        require(value >> 32 == 0 && caching != cr0::NOT_WRITE_THROUGH)?;
+        let is_long = has_paging && system.efer & efer::LONG_MODE != 0;
+        require(match has_paging {
+            true => value & cr0::PROTECTION != 0,
+            false => !system.execution.is_64() && system.cr4 & cr4::PCID == 0,
+        })?;
+        if is_long && !system.is_long() {
+            let code = system.segments[Segment::Cs as usize];
+            require(system.cr4 & cr4::PAE != 0 && !code.is_long() && !system.tss.is_short)?;
+        }
+        self.check_pae_root(value, system.cr3, system.cr4)?;
+        self.system.cr0 = value & cr0::DEFINED | cr0::EXTENSION_TYPE;
+        self.system.efer &= !efer::LONG_MODE_ACTIVE;
+        self.system.efer |= if is_long { efer::LONG_MODE_ACTIVE } else { 0 };
+        self.update_execution();
+        self.controls_changed = true;
+        Ok(())
+    }
+
+    /// With these control registers, PAE paging must find no reserved bit in its four topmost entries.
+    fn check_pae_root(&self, cr0: u64, cr3: u64, cr4: u64) -> Attempt {
+        let is_pae = cr0 & cr0::PAGING != 0 && cr4 & cr4::PAE != 0 && self.system.efer & efer::LONG_MODE == 0;
+        require(!is_pae || is_valid_pae_root(&self.ram, cr3))
+    }
+
+    pub(super) fn read_tsc(&mut self, instruction: &Instruction) -> Attempt {
+        require(self.level() == 0 || !Gates::of(&self.system).hides_tsc())?;
+        self.set_pair(self.tsc());
+        if instruction.mnemonic() == Mnemonic::Rdtscp {
+            self.set_register(Register::ECX, self.registers.tsc_aux);
+        }
+        Ok(())
+    }
+
     pub(super) fn control(&mut self, instruction: &Instruction) -> Attempt {
         match instruction.mnemonic() {
             Mnemonic::Clts => self.set_control_register(0, self.system.cr0 & !cr0::TASK_SWITCHED),
             Mnemonic::Lmsw => {
                 let bits = cr0::MONITOR_FPU | cr0::EMULATE_FPU | cr0::TASK_SWITCHED;
                 let value = self.operand(instruction, 0)?;
-                self.set_control_register(0, self.system.cr0 & !bits | value & bits)
+                self.set_control_register(0, self.system.cr0 & !bits | value & (bits | cr0::PROTECTION))
             }
             Mnemonic::Smsw => self.set_first_operand(instruction, self.system.cr0),
             Mnemonic::Invpcid => self.invalidate_pcid(instruction),
@@ -145,7 +176,7 @@ impl Core {
             self.set_pair(self.system.xcr0);
         } else {
             // Each component needs the one before it.
-            require(self.system.ring == Ring::Kernel && matches!(self.pair(), 0b1 | 0b11 | 0b111))?;
+            require(self.level() == 0 && matches!(self.pair(), 0b1 | 0b11 | 0b111))?;
             self.system.xcr0 = self.pair();
             self.controls_changed = true;
         }

@@ -34,6 +34,7 @@ impl Core {
         self.registers.system_flags & flag::TRAP != 0
             || self.system.has_breakpoints()
             || self.checks_alignment()
+            || !self.system.execution.is_plain
     }
 
     fn breakpoints(&self) -> impl Iterator<Item = Breakpoint> {

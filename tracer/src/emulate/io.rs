@@ -27,10 +27,11 @@ impl Core {
     }
 
     pub(super) fn check_port(&mut self, port: u16, size: usize) -> Attempt {
-        if self.io_privilege_allows() {
+        if self.io_privilege_allows() && !self.system.execution.is_virtual_8086() {
             return Ok(());
         }
         let tss = self.system.tss;
+        require(!tss.is_short)?;
         let mut read_word = |offset: u64| {
             require(offset < tss.limit.into())?;
             self.read_integer(Reference::system(tss.base).offset(offset), 2)

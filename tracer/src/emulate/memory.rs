@@ -1,5 +1,7 @@
 //! Accesses by virtual address, with all their checks.
 
+use iced_x86::Register;
+
 use super::{Attempt, Core, Trap};
 use crate::address::{PAGE_SIZE, PhysicalAddress, VirtualAddress};
 use crate::cpu::Ring;
@@ -14,13 +16,19 @@ pub(crate) struct Reference {
     pub(crate) address: VirtualAddress,
     /// Whose rights apply.
     pub(crate) ring: Ring,
-    pub(crate) via_stack: bool,
+    /// The one that the address has been found in, if any.
+    pub(crate) segment: Register,
 }
 
 impl Reference {
     /// The CPU's own access to one of its tables.
     pub(super) fn system(address: u64) -> Self {
-        Self { address: VirtualAddress(address), ring: Ring::Kernel, via_stack: false }
+        Self { address: VirtualAddress(address), ring: Ring::Kernel, segment: Register::None }
+    }
+
+    /// What an address raises that is not canonical, or outside its segment.
+    pub(super) fn violation(self) -> Exception {
+        if self.segment == Register::SS { Exception::Stack(0) } else { Exception::Protection(0) }
     }
 
     pub(super) fn offset(self, bytes: u64) -> Self {
@@ -40,9 +48,13 @@ pub(crate) struct Span {
 impl Core {
     #[inline(always)]
     pub(crate) fn walk(&self, reference: Reference, intent: Intent) -> Attempt<Walk> {
-        let Reference { address, ring, via_stack } = reference;
+        let (mut address, ring) = (reference.address, reference.ring);
+        // In compatibility mode, only the CPU's tables can be above 4 GiB.
+        if !self.system.execution.is_64() && (reference.segment != Register::None || !self.system.is_long()) {
+            address.0 = self.system.execution.wrap(address.0);
+        }
         if !address.is_canonical() {
-            return Err(if via_stack { Exception::Stack(0) } else { Exception::Protection(0) }.into());
+            return Err(reference.violation().into());
         }
         Walk::new(&self.ram, self.system.cr3, Protection::of(&self.system), address, intent, ring).map_err(
             |error| match error {
@@ -60,6 +72,9 @@ impl Core {
 
     /// Checks both pages of an access, of at most a page, before it marks either.
     pub(crate) fn locate(&mut self, reference: Reference, len: usize, intent: Intent) -> Attempt<Span> {
+        if !self.system.execution.is_64() {
+            self.check_segment(reference, len, intent)?;
+        }
         let mut first = self.walk(reference, intent)?;
         let room = PAGE_SIZE - reference.address.page_offset();
         let mut second =

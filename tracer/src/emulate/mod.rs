@@ -3,16 +3,24 @@
 //! Nothing here knows of translations or TLBs. Every access walks the page tables, and whoever caches
 //! something finds out from [`Ram`]'s log of watched writes and from [`Core::controls_changed`].
 
+mod branch;
 mod control;
 mod debug;
+mod gate;
+mod handler;
 mod interrupt;
 mod io;
 pub(crate) mod memory;
 mod msr;
+mod obsolete;
 mod operand;
 mod segment;
 mod stack;
+mod start;
 mod string;
+mod system_call;
+mod tables;
+mod task;
 mod transfer;
 mod vector;
 
@@ -30,7 +38,7 @@ use crate::log::noted::Notes;
 use crate::mapping::Region;
 use crate::ram::Ram;
 use crate::stop::{CpuEvent, Interrupted, Stop, Unsupported};
-use crate::translate::class::{MAX_INSTRUCTION, check_gates, is_host_call};
+use crate::translate::class::{MAX_INSTRUCTION, check_gates, exists_in, is_conditional, is_host_call};
 
 /// An instruction count that is never reached.
 pub(crate) const NEVER: u64 = u64::MAX - 1;
@@ -55,6 +63,10 @@ pub(crate) type Attempt<T = ()> = Result<T, Trap>;
 /// Raises #GP(0) unless the condition holds.
 fn require(condition: bool) -> Attempt {
     if condition { Ok(()) } else { Err(Exception::Protection(0).into()) }
+}
+
+fn is_far(code: Code) -> bool {
+    code.is_jmp_far() || code.is_jmp_far_indirect() || code.is_call_far() || code.is_call_far_indirect()
 }
 
 pub(crate) struct Core {
@@ -100,6 +112,7 @@ pub(crate) struct Core {
 struct Outcome {
     next_ip: u64,
     is_interrupt_point: bool,
+    has_jumped: bool,
     /// The bits for DR6, if there is to be a debug trap.
     debug_status: u64,
 }
@@ -152,7 +165,8 @@ impl Core {
     }
 
     pub(crate) fn rflags(&self) -> u64 {
-        self.registers.flags() | if self.resume_at == self.instructions { flag::RESUME } else { 0 }
+        let mode = if self.system.execution.is_virtual_8086() { flag::VIRTUAL_8086 } else { 0 };
+        self.registers.flags() | mode | if self.resume_at == self.instructions { flag::RESUME } else { 0 }
     }
 
     pub(crate) fn set_rflags(&mut self, value: u64) {
@@ -174,9 +188,9 @@ impl Core {
 
     /// Starts an attempt at the instruction at the instruction pointer.
     pub(crate) fn begin(&mut self, len: usize) {
-        let next_ip = self.ip() + len as u64;
         self.outcome = Outcome {
-            next_ip: next_ip.0,
+            next_ip: self.system.execution.wrap((self.ip() + len as u64).0),
+            has_jumped: false,
             is_interrupt_point: self.ip().page_offset() + len as u64 >= PAGE_SIZE
                 || self.in_interrupt_shadow(),
             debug_status: if self.registers.system_flags & flag::TRAP != 0 { debug::SINGLE_STEP } else { 0 },
@@ -196,8 +210,8 @@ impl Core {
         self.raise_debug_trap();
     }
 
-    /// Attempts an instruction that generated code cannot run.
-    pub(crate) fn emulate(&mut self, instruction: &Instruction) -> Attempt {
+    /// Attempts an instruction that generated code cannot run. Returns whether it made a near jump.
+    pub(crate) fn emulate(&mut self, instruction: &Instruction) -> Attempt<bool> {
         self.begin(instruction.len());
         let result = self.execute(instruction);
         match result {
@@ -205,13 +219,13 @@ impl Core {
             Err(Trap::Unfinished) => self.raise_debug_trap(),
             Err(_) => {}
         }
-        result
+        result.map(|()| self.outcome.has_jumped)
     }
 
     fn execute(&mut self, instruction: &Instruction) -> Attempt {
         use Mnemonic::*;
         let code = instruction.code();
-        if !self.model.has(instruction) {
+        if !self.model.has(instruction) || !exists_in(code, self.system.execution) {
             return self.undefined(instruction);
         }
         if let Some(rule) = copy_rule(code) {
@@ -225,7 +239,7 @@ impl Core {
             Cli | Sti => return self.set_interrupt_flag(code == Code::Sti),
             Xsetbv | Xgetbv => return self.extended_control(instruction),
             Sysret | Sysretq | Syscall => return self.system_call(instruction),
-            _ => require(self.system.ring == Ring::Kernel || !instruction.is_privileged())?,
+            _ => require(self.level() == 0 || !instruction.is_privileged())?,
         }
         match code.mnemonic() {
             Nop if is_host_call(instruction) => self.notify(Stop::HostCall),
@@ -243,8 +257,11 @@ impl Core {
                 self.set_register(instruction.op0_register(), value);
                 self.registers.update_flags(flag::ARITHMETIC, flag::CARRY);
             }
-            // The TSC is read inline wherever that is allowed, and there are no performance counters.
-            Rdtsc | Rdtscp | Rdpmc => require(false)?,
+            Rdtsc | Rdtscp => self.read_tsc(instruction)?,
+            // There are no performance counters.
+            Rdpmc => require(false)?,
+            Cld | Std => self.registers.direction = code == Code::Std,
+            Sysenter | Sysexit | Sysexitq => self.system_entry(instruction)?,
             Rdmsr | Wrmsr => self.model_specific_register(instruction)?,
             Mov => self.move_special(instruction)?,
             Clts | Lmsw | Smsw | Invpcid | Rdfsbase | Rdgsbase | Wrfsbase | Wrgsbase => {
@@ -252,7 +269,7 @@ impl Core {
             }
             Lgdt | Lidt | Lldt | Ltr | Sgdt | Sidt | Sldt | Str => self.table_register(instruction)?,
             Lar | Lsl | Verr | Verw => self.inspect_descriptor(instruction)?,
-            Lfs | Lgs | Lss => self.load_far_pointer(instruction)?,
+            Lds | Les | Lfs | Lgs | Lss => self.load_far_pointer(instruction)?,
             Int | Int1 | Int3 => self.software_interrupt(instruction)?,
             Iret | Iretd | Iretq => {
                 self.devices.unblock_nmi();
@@ -260,9 +277,20 @@ impl Core {
             }
             // It gets here only where there are other CPUs to wait for.
             Pause => (self.has_paused, self.outcome.is_interrupt_point) = (true, true),
-            Jmp | Call => self.far_branch(instruction)?,
+            Jmp | Call if is_far(code) => self.far_branch(instruction)?,
+            Jmp | Call => self.near_branch(instruction)?,
+            Ret => self.near_return(instruction)?,
+            _ if is_conditional(code) => self.conditional_branch(instruction)?,
             Retf => self.far_return(instruction)?,
-            Push | Pop | Pushf | Popf | Popfq | Enter | Leave => self.stack_instruction(instruction)?,
+            Push | Pop | Pusha | Pushad | Popa | Popad | Enter | Leave => {
+                self.stack_instruction(instruction)?
+            }
+            Pushf | Pushfd | Pushfq | Popf | Popfd | Popfq => self.stack_instruction(instruction)?,
+            Aaa | Aas | Aam | Aad | Daa | Das => self.decimal_adjustment(instruction)?,
+            Salc => self.spread_carry(),
+            Into => self.trap_on_overflow(instruction)?,
+            Bound => self.check_bounds(instruction)?,
+            Arpl => self.adjust_level(instruction)?,
             Ptwrite => {
                 let is_in_memory = instruction.op0_kind() == OpKind::Memory;
                 let address = is_in_memory.then(|| self.memory_operand(instruction).address);
@@ -308,8 +336,8 @@ impl Core {
     }
 
     fn io_privilege_allows(&self) -> bool {
-        self.system.ring == Ring::Kernel
-            || self.registers.system_flags & flag::IO_PRIVILEGE == flag::IO_PRIVILEGE
+        u64::from(self.level()) << flag::IO_PRIVILEGE.trailing_zeros()
+            <= self.registers.system_flags & flag::IO_PRIVILEGE
     }
 
     fn set_interrupt_flag(&mut self, enabled: bool) -> Attempt {

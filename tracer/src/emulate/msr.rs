@@ -6,7 +6,7 @@ use super::{Attempt, Core, require};
 use crate::address::VirtualAddress;
 use crate::cpu::cpuid::ARCH_CAPABILITIES;
 use crate::cpu::exception::Exception;
-use crate::cpu::system::efer;
+use crate::cpu::system::{cr0, efer};
 
 const TSC: u32 = 0x10;
 const PLATFORM_ID: u32 = 0x17;
@@ -115,10 +115,9 @@ impl Core {
                 return Err(self.unsupported("single-stepping by branches"));
             }
             EFER => {
-                value |= efer::LONG_MODE_ACTIVE;
-                require(
-                    value & !(efer::SYSCALL | efer::NO_EXECUTE) == efer::LONG_MODE | efer::LONG_MODE_ACTIVE,
-                )?;
+                value = value & !efer::LONG_MODE_ACTIVE | self.system.efer & efer::LONG_MODE_ACTIVE;
+                let mode = if self.system.cr0 & cr0::PAGING != 0 { 0 } else { efer::LONG_MODE };
+                require((value ^ self.system.efer) & !(efer::SYSCALL | efer::NO_EXECUTE | mode) == 0)?;
                 self.controls_changed = true;
             }
             _ => {}

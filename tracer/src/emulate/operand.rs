@@ -4,10 +4,9 @@ use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
 use super::memory::Reference;
 use super::{Attempt, Core};
-use crate::address::VirtualAddress;
 use crate::cpu::Gpr;
 use crate::mmu::walk::Intent;
-use crate::translate::has_short_address;
+use crate::translate::address_size;
 
 pub(super) fn mask(size: usize) -> u64 {
     u64::MAX >> (64 - 8 * size)
@@ -38,19 +37,6 @@ impl Core {
         (self.registers[Gpr::Rdx], self.registers[Gpr::Rax]) = (value >> 32, value & mask(4));
     }
 
-    pub(super) fn in_segment(&self, segment: Register, offset: u64) -> Reference {
-        let base = match segment {
-            Register::FS => self.registers.fs_base,
-            Register::GS => self.registers.gs_base,
-            _ => 0,
-        };
-        Reference {
-            address: VirtualAddress(base) + offset,
-            ring: self.system.ring,
-            via_stack: segment == Register::SS,
-        }
-    }
-
     pub(super) fn memory_operand(&self, instruction: &Instruction) -> Reference {
         let index = instruction.memory_index();
         self.indexed_operand(instruction, if index.is_gpr() { self.register(index) } else { 0 })
@@ -65,8 +51,7 @@ impl Core {
         };
         let scaled = index.wrapping_mul(instruction.memory_index_scale().into());
         let offset = base.wrapping_add(scaled).wrapping_add(instruction.memory_displacement64());
-        let is_short = has_short_address(instruction) || instruction.memory_displ_size() == 4;
-        self.in_segment(instruction.memory_segment(), if is_short { offset & mask(4) } else { offset })
+        self.in_segment(instruction.memory_segment(), offset & mask(address_size(instruction)))
     }
 
     /// A general register or memory.

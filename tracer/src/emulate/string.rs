@@ -48,9 +48,7 @@ impl Form {
             Insb | Insw | Insd => Operation::In,
             _ => Operation::Out,
         };
-        let is_short = |kind| matches!(kind, OpKind::MemorySegESI | OpKind::MemoryESEDI);
-        let address_mask =
-            mask(if is_short(instruction.op0_kind()) || is_short(instruction.op1_kind()) { 4 } else { 8 });
+        let address_mask = mask(instruction.op_kinds().find_map(pointer_size).unwrap_or(8));
         let (size, source_segment) = (instruction.memory_size().size(), instruction.memory_segment());
         Self { operation, size, address_mask, source_segment }
     }
@@ -64,8 +62,18 @@ impl Form {
     }
 }
 
+/// Of an operand at RSI or RDI.
+pub(super) fn pointer_size(kind: OpKind) -> Option<usize> {
+    match kind {
+        OpKind::MemorySegSI | OpKind::MemorySegDI | OpKind::MemoryESDI => Some(2),
+        OpKind::MemorySegESI | OpKind::MemorySegEDI | OpKind::MemoryESEDI => Some(4),
+        OpKind::MemorySegRSI | OpKind::MemorySegRDI | OpKind::MemoryESRDI => Some(8),
+        _ => None,
+    }
+}
+
 /// The flags of `cmp left, right`.
-fn comparison_flags(left: u64, right: u64, size: usize) -> u64 {
+pub(super) fn comparison_flags(left: u64, right: u64, size: usize) -> u64 {
     let (difference, sign) = (left.wrapping_sub(right) & mask(size), 1 << (8 * size - 1));
     let conditions = [
         (flag::CARRY, left < right),
@@ -102,7 +110,7 @@ impl Core {
             self.advance(form, done);
             self.settle_notes();
             left -= done;
-            self.registers[Gpr::Rcx] = left;
+            self.set_pointer(form, Gpr::Rcx, left);
             let is_equal = u64::from(self.registers.low_flags) & flag::ZERO != 0;
             if left == 0 || (compares && is_equal == instruction.has_repne_prefix()) {
                 return Ok(());
@@ -123,12 +131,17 @@ impl Core {
         self.in_segment(Register::ES, self.registers[Gpr::Rdi] & form.address_mask)
     }
 
+    fn set_pointer(&mut self, form: Form, register: Gpr, value: u64) {
+        let kept = if form.address_mask == mask(2) { self.registers[register] & !mask(2) } else { 0 };
+        self.registers[register] = kept | value & form.address_mask;
+    }
+
     fn advance(&mut self, form: Form, elements: u64) {
         let bytes = elements * form.size as u64;
         let change = if self.registers.direction { bytes.wrapping_neg() } else { bytes };
         for (register, is_used) in [(Gpr::Rsi, form.has_source()), (Gpr::Rdi, form.has_destination())] {
             if is_used {
-                self.registers[register] = self.registers[register].wrapping_add(change) & form.address_mask;
+                self.set_pointer(form, register, self.registers[register].wrapping_add(change));
             }
         }
     }
@@ -163,7 +176,10 @@ impl Core {
 
     /// Moves or stores as many elements as lie in the current pages, and returns how many that was.
     fn string_run(&mut self, form: Form, left: u64) -> Attempt<u64> {
-        let is_plain = form.address_mask == u64::MAX && !self.watches_instructions();
+        let execution = self.system.execution;
+        let is_plain = form.address_mask == execution.wrap(u64::MAX)
+            && (execution.is_64() || form.source_segment == Register::DS || !form.has_source())
+            && !self.watches_instructions();
         if !is_plain || !matches!(form.operation, Operation::Move | Operation::Store) {
             return Ok(0);
         }

@@ -4,6 +4,7 @@ use iced_x86::{Code, EncodingKind, Instruction, Mnemonic, OpKind, Register};
 
 use super::memory::Reference;
 use super::operand::mask;
+use super::string::pointer_size;
 use super::{Attempt, Core, require};
 use crate::cpu::Gpr;
 use crate::cpu::allow_list::ExecutionUnit;
@@ -14,6 +15,8 @@ use crate::mmu::walk::Intent;
 
 const LARGEST_AREA: usize = 832;
 const FXSAVE_BYTES: usize = 512;
+/// Where an area has the halves of YMM8 to YMM15, which only 64-bit code can reach.
+const UPPER_REGISTERS: [std::ops::Range<usize>; 2] = [288..416, 704..832];
 
 fn is_selected(mask: &[u8], element: usize, size: usize) -> bool {
     mask[(element + 1) * size - 1] & 0x80 != 0
@@ -38,6 +41,12 @@ impl Core {
             Fninit | Fnstenv | Fnsave | Fldenv | Frstor => {
                 gates.check(ExecutionUnit::X87)?;
                 self.x87_state(instruction)
+            }
+            // Generated code has these in 64-bit mode, where they reach all registers.
+            Vzeroupper | Vzeroall => {
+                let kept = if instruction.mnemonic() == Vzeroupper { 16 } else { 0 };
+                self.registers.fpu.ymm[..8].iter_mut().for_each(|register| register[kept..].fill(0));
+                Ok(())
             }
             Stmxcsr | Vstmxcsr => {
                 gates.check(vectors)?;
@@ -86,16 +95,23 @@ impl Core {
         let span = self.locate(place, len, if saves { Intent::Write } else { Intent::Read })?;
         let area = &mut [0; LARGEST_AREA][..len];
         if saves { self.load_unnoted(span, area) } else { self.load(span, area) }?;
+        let hidden = (!self.system.execution.is_64()).then(|| (area.to_vec(), self.registers.fpu.ymm));
         let fpu = &mut self.registers.fpu;
         match (saves, components) {
             (true, None) => fpu.fxsave(area, wide),
             (true, Some(components)) => fpu.xsave(area, components, wide),
-            (false, None) => return require(fpu.fxrstor(area, wide).is_ok()),
+            (false, None) => require(fpu.fxrstor(area, wide).is_ok())?,
             (false, Some(components)) => {
-                return require(fpu.xrstor(area, components, self.system.xcr0, wide).is_ok());
+                require(fpu.xrstor(area, components, self.system.xcr0, wide).is_ok())?
             }
         }
-        self.store(span, area)
+        if let Some((old_area, old_registers)) = hidden {
+            fpu.ymm[8..].copy_from_slice(&old_registers[8..]);
+            for part in UPPER_REGISTERS.into_iter().filter(|part| part.end <= len) {
+                area[part.clone()].copy_from_slice(&old_area[part]);
+            }
+        }
+        if saves { self.store(span, area) } else { Ok(()) }
     }
 
     fn check_pending_x87(&self) -> Result<(), Exception> {
@@ -125,7 +141,7 @@ impl Core {
     }
 
     fn at_rdi(&self, instruction: &Instruction) -> Reference {
-        let size = if instruction.op0_kind() == OpKind::MemorySegEDI { 4 } else { 8 };
+        let size = pointer_size(instruction.op0_kind()).unwrap_or(8);
         self.in_segment(instruction.memory_segment(), self.registers[Gpr::Rdi] & mask(size))
     }
 

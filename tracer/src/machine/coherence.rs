@@ -2,10 +2,9 @@
 
 use super::Machine;
 use super::dispatch::Flow;
-use crate::address::PhysicalAddress;
 use crate::cpu::Ring;
 use crate::cpu::gates::Gates;
-use crate::mmu::walk::{ADDRESS_BITS, Protection};
+use crate::mmu::walk::Protection;
 use crate::mmu::{Paging, ViewId};
 use crate::ram::Watch;
 use crate::stop::{Stop, Unsupported};
@@ -46,7 +45,7 @@ impl Machine {
         self.core.controls_changed = false;
         let (gates, protection) = (Gates::of(&self.core.system), Protection::of(&self.core.system));
         if std::mem::replace(&mut self.protection, protection) != protection {
-            self.mmu.reset_all();
+            self.mmu.set_format(protection.format);
         }
         if std::mem::replace(&mut self.gates, gates) != gates { self.flush_code() } else { Ok(()) }
     }
@@ -129,11 +128,11 @@ impl Machine {
     /// Makes the view that of the current CR3. Returns false if the next instruction must be a step.
     #[inline]
     pub(super) fn follow_root(&mut self, view: ViewId) -> bool {
-        let Some(root) = self.core.ram.frame_at(PhysicalAddress(self.core.system.cr3 & ADDRESS_BITS)) else {
-            return false;
-        };
+        let root = self.protection.format.root(self.core.system.cr3);
         if self.mmu.root(view) != Some(root) {
-            if view != ViewId::KERNEL {
+            if self.core.ram.frame_at(root).is_none() {
+                return false;
+            } else if view != ViewId::KERNEL {
                 self.mmu.reset(view, Some(root));
             } else if self.foreign_steps >= MAX_FOREIGN_STEPS
                 || self.mmu.shares_kernel_half(&self.core.ram, root)

@@ -160,12 +160,13 @@ impl Machine {
         instruction: &Instruction,
     ) -> u32 {
         let (logged, ring) = (&mut self.cache.logged, self.core.system.ring);
-        let key = (frame, executed.offset, label, executed.bytes, ring);
+        let bits = self.core.system.execution.bits;
+        let key = (frame, executed.offset, label, executed.bytes, ring, bits);
         if let Some(&number) = logged.steps.get(&key) {
             return number;
         }
         let mut path =
-            LoggedPath::new(logged.next_number(), label, ring, self.core.ram.physical_address(frame));
+            LoggedPath::new(logged.next_number(), label, ring, bits, self.core.ram.physical_address(frame));
         let info = &mut self.logger.as_mut().expect("it is on").info;
         for (registers, is_after) in logged.detail.registers(instruction, info).into_iter().zip([false, true])
         {

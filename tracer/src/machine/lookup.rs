@@ -1,5 +1,7 @@
 //! From the instruction pointer to the code that runs it.
 
+use iced_x86::Register;
+
 use super::Machine;
 use super::dispatch::Flow;
 use crate::address::{PAGE_SIZE, VirtualAddress};
@@ -15,8 +17,8 @@ use crate::stop::Stop;
 use crate::translate::class::Mode;
 use crate::translate::sites::UnitId;
 
-/// Empty entries and slots would stand for addresses in these pages, so code there runs as steps.
-const STEPPED_PAGES: [u64; 2] = [0, PAGE_SIZE.wrapping_neg()];
+/// Empty entries and slots would stand for addresses in these pages, or addresses wrap, so code there runs as steps.
+const STEPPED_PAGES: [u64; 3] = [0, (1 << 32) - PAGE_SIZE, PAGE_SIZE.wrapping_neg()];
 
 impl Machine {
     pub(super) fn mode(&self) -> Mode {
@@ -25,12 +27,13 @@ impl Machine {
             gates: self.gates,
             ring: self.core.system.ring,
             has_other_cpus: self.cpus() > 1,
+            execution: self.core.system.execution,
         }
     }
 
     /// Walks and marks the page tables for a fetch.
     pub(super) fn fetch_from(&mut self, address: VirtualAddress) -> Attempt<(Walk, Frame)> {
-        let reference = Reference { address, ring: self.core.system.ring, via_stack: false };
+        let reference = Reference { address, ring: self.core.system.ring, segment: Register::CS };
         let mut walk = self.core.walk(reference, Intent::Fetch)?;
         walk.mark(&mut self.core.ram, Intent::Fetch);
         match self.core.ram.frame_at(walk.physical) {

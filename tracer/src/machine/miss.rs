@@ -67,10 +67,11 @@ pub(super) unsafe extern "sysv64" fn handle_miss(
     // SAFETY: the machine has lent itself to the code that calls this.
     let machine = unsafe { &mut *machine };
     let site = machine.cache.translator.sites.accesses[site as usize];
-    let reference = Reference {
-        address: VirtualAddress(address),
-        ring: machine.core.system.ring,
-        via_stack: site.access.via_stack,
+    let (core, segment) = (&machine.core, site.access.segment);
+    // Other steps than the usual only compute an offset.
+    let reference = match machine.miss.is_stepping && !core.system.execution.for_step().is_plain {
+        true => core.in_segment(segment, address),
+        false => Reference { address: VirtualAddress(address), ring: core.system.ring, segment },
     };
     let host_address = if machine.miss.is_stepping {
         machine.miss_in_step(site, reference)

@@ -32,11 +32,12 @@ use crate::cache::CodeCache;
 use crate::counts::catalog::CatalogWriter;
 use crate::counts::tables::Tables;
 use crate::cpu::gates::Gates;
-use crate::cpu::registers::Segment;
-use crate::cpu::system::SystemTable;
+use crate::cpu::segments::Descriptor;
+use crate::cpu::system::{SystemTable, cr0};
 use crate::devices::Devices;
 use crate::emulate::Core;
-use crate::mmu::walk::{ADDRESS_BITS, Intent, Protection, Walk, table_at};
+use crate::mmu::format::Format;
+use crate::mmu::walk::{Intent, Protection, Walk};
 use crate::mmu::{Mmu, ViewId};
 use crate::ram::Frame;
 use crate::runtime::Runtime;
@@ -126,10 +127,20 @@ impl Machine {
 
     pub fn enter_long_mode(&mut self, entry: LongModeEntry) {
         self.core.system.cr3 = entry.page_table.0;
-        self.core.system.gdt = SystemTable { selector: 0, base: entry.gdt.0, limit: entry.gdt_limit.into() };
-        self.core.registers.selectors = [0x18; 6];
-        self.core.registers[Segment::Cs] = 0x10;
-        self.core.registers.ip = entry.ip.0;
+        self.core.system.gdt = SystemTable::at(entry.gdt.0, entry.gdt_limit.into());
+        self.core.start_with((0x10, Descriptor::CODE_64), (0x18, Descriptor::DATA_32), entry.ip.0);
+    }
+
+    /// Ring 0 with flat 32-bit segments, CS 0x08 and the others 0x10, and with paging and interrupts off.
+    pub fn enter_protected_mode(&mut self, ip: u32) {
+        self.core.reset();
+        self.core.system.cr0 |= cr0::PROTECTION;
+        self.core.start_with((0x08, Descriptor::CODE_32), (0x10, Descriptor::DATA_32), ip.into());
+    }
+
+    /// Of the code that is running: 16, 32 or 64.
+    pub fn bitness(&self) -> u32 {
+        self.core.system.execution.bits.into()
     }
 
     /// Instructions completed since power-on.
@@ -168,14 +179,16 @@ impl Machine {
 
     pub fn set_gpr(&mut self, register: Gpr, value: u64) {
         self.core.registers[register] = value;
+        self.core.update_execution();
     }
 
+    /// A linear address, so with the base of CS.
     pub fn ip(&self) -> VirtualAddress {
         self.core.ip()
     }
 
     pub fn set_ip(&mut self, ip: VirtualAddress) {
-        self.core.registers.ip = ip.0;
+        self.core.registers.ip = self.core.system.execution.wrap(ip.0);
     }
 
     pub fn rflags(&self) -> u64 {
@@ -203,17 +216,21 @@ impl Machine {
         self.core.registers.kernel_gs_base
     }
 
-    /// Walks the page tables under `cr3`, ignoring permissions and leaving no trace.
+    /// Walks the page tables under `cr3`, ignoring permissions and leaving no trace. They have the format that the
+    /// CPU is using, or long mode's for an address that only this has.
     pub fn translate(&self, cr3: u64, address: VirtualAddress) -> Option<PhysicalAddress> {
-        let walk = Walk::new(self.ram(), cr3, Protection::NONE, address, Intent::Read, Ring::Kernel);
-        walk.ok().filter(|_| address.is_canonical()).map(|walk| walk.physical)
+        self.look_through(cr3, address).map(|(walk, _)| walk.physical)
+    }
+
+    fn look_through(&self, cr3: u64, address: VirtualAddress) -> Option<(Walk, Format)> {
+        let format = if address.0 >> 32 == 0 { Format::of(&self.core.system) } else { Format::Long };
+        let walk = Walk::new(self.ram(), cr3, Protection::none(format), address, Intent::Read, Ring::Kernel);
+        walk.ok().filter(|_| address.is_canonical()).zip(Some(format))
     }
 
     /// The size of the page that the address is mapped with just now.
     pub fn page_size(&self, address: VirtualAddress) -> Option<u64> {
-        let root = self.ram().frame_at(PhysicalAddress(self.cr3() & ADDRESS_BITS))?;
-        let missing_tables = (1..=3).filter(|&depth| table_at(self.ram(), root, address, depth).is_none());
-        self.translate(self.cr3(), address).map(|_| PAGE_SIZE << (9 * missing_tables.count()))
+        self.look_through(self.cr3(), address).map(|(walk, format)| walk.page_size(format))
     }
 
     /// Reads through the page tables under `cr3`. `None` if a byte is not mapped to RAM.

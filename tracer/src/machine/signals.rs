@@ -3,7 +3,7 @@
 use super::Machine;
 use super::dispatch::Flow;
 use crate::devices::{DeviceEvent, Signal};
-use crate::stop::{Stop, Unsupported};
+use crate::stop::Stop;
 
 const NMI_VECTOR: u8 = 2;
 
@@ -23,10 +23,13 @@ impl Machine {
             // The first CPU would go to the firmware.
             Signal::Init | Signal::Startup(_) if self.cpu() == 0 => Err(Stop::Device(DeviceEvent::Reset)),
             Signal::Init => Ok(!std::mem::replace(&mut self.core.halted, true)),
-            Signal::Startup(_) => Err(Stop::Unsupported(Unsupported::Feature {
-                ip: self.ip(),
-                what: "starting a CPU in real mode",
-            })),
+            Signal::Startup(vector) => {
+                self.core.devices.acknowledge_signal();
+                self.core.reset();
+                self.core.start_at(vector);
+                (self.core.halted, self.core.at_interrupt_point, self.pending_link) = (false, false, None);
+                Ok(true)
+            }
         }
     }
 }

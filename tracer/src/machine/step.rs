@@ -43,7 +43,8 @@ impl Machine {
     }
 
     pub(super) fn fetch(&mut self) -> Flow<(CodeLabel, Decoded)> {
-        let (ip, mode) = (self.ip(), self.mode());
+        let (ip, mode) = (self.ip(), self.mode().for_step());
+        self.core.check_code_limit(1).map_err(|trap| self.fetch_failed(trap))?;
         let offset = ip.page_offset() as u16;
         let (walk, frame) = self.fetch_from(ip).map_err(|trap| self.fetch_failed(trap))?;
         let label = self.label_of(frame, &walk)?;
@@ -57,6 +58,7 @@ impl Machine {
             self.watch_code(next);
             next_frame = Some(next);
         };
+        self.core.check_code_limit(decoded.instruction.len()).map_err(|trap| self.fetch_failed(trap))?;
         self.cache.note_code(frame, next_frame, offset.into()..decoded.successor(false) as usize);
         if self.cache.is_stop(frame, offset) && !self.has_reported_stop() {
             return Err(self.report_stop(frame));
@@ -81,9 +83,9 @@ impl Machine {
     /// Returns whether the instruction jumped.
     pub(super) fn attempt_decoded(&mut self, decoded: &Decoded) -> Attempt<bool> {
         if decoded.is_emulated_in_step() {
-            return self.core.emulate(&decoded.instruction).map(|()| false);
+            return self.core.emulate(&decoded.instruction);
         }
-        let mode = self.mode();
+        let mode = self.mode().for_step();
         let entry = self.cache.step_for(decoded, mode);
         self.core.begin(decoded.instruction.len());
         self.miss.begin_step();
@@ -108,7 +110,8 @@ impl Machine {
                 Exit::Link(link) => {
                     let is_point =
                         is_interrupt_point(decoded.offset(), i64::from(decoded.offset()) + link.target);
-                    self.core.branch(self.core.registers.ip.wrapping_add_signed(link.target), is_point);
+                    let target = self.core.registers.ip.wrapping_add_signed(link.target);
+                    self.core.branch(mode.execution.wrap(target), is_point);
                     Ok(link.taken)
                 }
                 Exit::Indirect { .. } if VirtualAddress(self.runtime.context.target).is_canonical() => {

@@ -49,6 +49,9 @@ impl Machine {
         if !self.follow_root(view) {
             return self.step();
         }
+        if self.cache.set_bitness(view, self.core.system.execution.bits) {
+            self.pending_link = None;
+        }
         if view != ViewId::KERNEL {
             self.choose_tier(view);
         }
@@ -105,7 +108,8 @@ impl Machine {
         match self.cache.translator.sites.exits[exit.0 as usize] {
             Exit::Link(link) => {
                 let origin = self.cache.origin_of(view, link.unit);
-                self.core.registers.ip = origin.wrapping_add_signed(link.target);
+                self.core.registers.ip =
+                    self.core.system.execution.wrap(origin.wrapping_add_signed(link.target));
                 self.core.at_interrupt_point = link.is_interrupt_point;
                 self.pending_link = Some(PendingLink { exit, unit: link.unit, origin, plain: link.plain });
             }
@@ -123,7 +127,7 @@ impl Machine {
             Exit::Emulate { place, counter, ref instruction } => {
                 let instruction = **instruction;
                 self.move_to(place, self.cache.origin_of(view, place.unit));
-                let emulate = |machine: &mut Self| machine.core.emulate(&instruction).map(|()| false);
+                let emulate = |machine: &mut Self| machine.core.emulate(&instruction);
                 let result = match self.logger {
                     None => emulate(self),
                     Some(_) => self.attempt_with_log(self.executed_at(place), &instruction, emulate),
@@ -158,7 +162,7 @@ impl Machine {
     }
 
     pub(super) fn move_stack(&mut self, bytes: i32) {
-        self.core.registers[Gpr::Rsp] = self.core.registers[Gpr::Rsp].wrapping_add_signed(bytes.into());
+        self.core.move_stack_pointer(i64::from(bytes).cast_unsigned());
     }
 
     pub(super) fn recover_overflow(&mut self, place: Place) {

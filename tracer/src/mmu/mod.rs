@@ -7,6 +7,7 @@
 //! A *view* is one TLB and the root that it was filled from. Ring 0 has one view, which follows CR3
 //! and keeps whatever the old and the new root share. Ring 3 has one for each resident counter table.
 
+pub(crate) mod format;
 mod placement;
 mod tiers;
 mod tlb;
@@ -17,15 +18,16 @@ use std::ops::{Range, RangeInclusive};
 
 use rustc_hash::FxHashMap;
 
+use self::format::Format;
 use self::placement::Placement;
 use self::tiers::Account;
 pub use self::tiers::HostMmu;
 pub(crate) use self::tiers::Paging;
 use self::tlb::Tlb;
 pub(crate) use self::tlb::tlb_index;
-use self::walk::{PRESENT, Walk, entry_index, entry_shift, read_entry, table_at};
+use self::walk::{PRESENT, Walk};
 use self::window::Windows;
-use crate::address::VirtualAddress;
+use crate::address::{PhysicalAddress, VirtualAddress};
 use crate::mapping::{Guard, Region};
 use crate::ram::{Frame, Ram, Watch};
 use crate::runtime::layout::{RegionAddends, TlbArrays};
@@ -52,7 +54,7 @@ impl ViewId {
 
 struct View {
     tlb: Tlb,
-    root: Option<Frame>,
+    root: Option<PhysicalAddress>,
     /// Only ring 3's views can have them.
     windows: Option<Windows>,
     account: Account,
@@ -68,6 +70,8 @@ struct TableUse {
 }
 
 pub(crate) struct Mmu {
+    /// Of all views.
+    format: Format,
     views: Vec<View>,
     table_uses: FxHashMap<Frame, Vec<TableUse>>,
     /// Some of those, by a hash, so that most walks need not look there.
@@ -79,8 +83,8 @@ pub(crate) struct Mmu {
     host_mmu: HostMmu,
     /// Watchpoints need the software TLB.
     pub(crate) has_windows_suspended: bool,
-    /// The root entries that the kernel's view depends on, with their indices.
-    kernel_root_entries: Vec<(usize, u64)>,
+    /// The root entries that the kernel's view depends on, each with the first address that it maps.
+    kernel_root_entries: Vec<(u64, u64)>,
     /// Addresses whose mapping may have changed, for the code cache to take.
     pub(crate) unmapped: Vec<(ViewId, RangeInclusive<u64>)>,
 }
@@ -101,6 +105,7 @@ impl Mmu {
             account: Account::default(),
         };
         Self {
+            format: Format::Long,
             views: tlbs.into_iter().map(view).collect(),
             window_writers: vec![0; ram.frame_count()],
             host_mmu,
@@ -113,7 +118,7 @@ impl Mmu {
         }
     }
 
-    pub(crate) fn root(&self, view: ViewId) -> Option<Frame> {
+    pub(crate) fn root(&self, view: ViewId) -> Option<PhysicalAddress> {
         self.views[view.index()].root
     }
 
@@ -123,7 +128,7 @@ impl Mmu {
     }
 
     /// Empties a view.
-    pub(crate) fn reset(&mut self, view: ViewId, root: Option<Frame>) {
+    pub(crate) fn reset(&mut self, view: ViewId, root: Option<PhysicalAddress>) {
         self.close_windows(view);
         self.views[view.index()].account = Account::default();
         if self.root(view).is_some() {
@@ -136,24 +141,45 @@ impl Mmu {
         (0..self.views.len()).for_each(|view| self.reset(ViewId(view as u8), None));
     }
 
+    /// Empties every view.
+    pub(crate) fn set_format(&mut self, format: Format) {
+        self.reset_all();
+        if std::mem::replace(&mut self.format, format) != format {
+            // A table's frame stays watched until it is written.
+            self.table_uses.clear();
+            self.recent_uses.fill(None);
+        }
+    }
+
     /// Whether the kernel's view could move to `root` and keep its upper half.
-    pub(crate) fn shares_kernel_half(&self, ram: &Ram, root: Frame) -> bool {
-        !self.half_differs(ram, root, 1)
+    pub(crate) fn shares_kernel_half(&self, ram: &Ram, root: PhysicalAddress) -> bool {
+        self.changed_root_entries(ram, root).all(|start| start >> 63 == 0)
     }
 
-    fn half_differs(&self, ram: &Ram, root: Frame, half: usize) -> bool {
-        let differs = |&(index, entry)| index / 256 == half && read_entry(ram, root, index) != entry;
-        self.kernel_root_entries.iter().any(differs)
+    fn changed_root_entries(&self, ram: &Ram, root: PhysicalAddress) -> impl Iterator<Item = u64> {
+        let differs = move |&(start, entry): &(u64, u64)| {
+            self.format.entry(ram, root, VirtualAddress(start), 0) != Some(entry)
+        };
+        self.kernel_root_entries.iter().copied().filter(differs).map(|(start, _)| start)
     }
 
-    pub(crate) fn move_kernel_view(&mut self, ram: &mut Ram, root: Frame) {
-        for (number, half) in HALVES.into_iter().enumerate() {
-            if self.half_differs(ram, root, number) {
-                self.unmap(ViewId::KERNEL, half);
+    pub(crate) fn move_kernel_view(&mut self, ram: &mut Ram, root: PhysicalAddress) {
+        if self.format == Format::Long {
+            for half in HALVES {
+                if self.changed_root_entries(ram, root).any(|start| half.contains(&start)) {
+                    self.unmap(ViewId::KERNEL, half);
+                }
+            }
+        } else {
+            // A kernel of 32 bits shares its half with the processes.
+            for start in self.changed_root_entries(ram, root).collect::<Vec<_>>() {
+                self.unmap(ViewId::KERNEL, self.format.addresses(start, 0, 0, 0));
             }
         }
         self.views[ViewId::KERNEL.index()].root = Some(root);
-        self.use_table(ram, root, TableUse { view: ViewId::KERNEL, depth: 0, start: 0 });
+        if let Some(frame) = ram.frame_at(root).filter(|_| self.format != Format::Unpaged) {
+            self.use_table(ram, frame, TableUse { view: ViewId::KERNEL, depth: 0, start: 0 });
+        }
     }
 
     fn unmap(&mut self, view: ViewId, addresses: RangeInclusive<u64>) {
@@ -161,21 +187,28 @@ impl Mmu {
         if let Some(windows) = self.views[view.index()].windows.as_mut().filter(|windows| windows.is_open()) {
             windows.remove(&addresses, &mut self.window_writers);
         }
-        if view == ViewId::KERNEL && addresses.end() - addresses.start() >= (1 << entry_shift(0)) - 1 {
-            self.kernel_root_entries.retain(|&(index, _)| !addresses.contains(&entry_start(0, 0, index)));
+        let has_root = view == ViewId::KERNEL && self.format != Format::Unpaged;
+        if has_root && addresses.end() - addresses.start() >= (1 << self.format.shift(0)) - 1 {
+            self.kernel_root_entries.retain(|(start, _)| !addresses.contains(start));
         }
         self.unmapped.push((view, addresses));
     }
 
     /// Has changes to a marked walk's result reported in [`Self::unmapped`].
     pub(crate) fn depend_on(&mut self, ram: &mut Ram, view: ViewId, walk: &Walk) {
+        let format = self.format;
+        let start_of_entry = |depth| walk.address.0 & u64::MAX << format.shift(depth);
         for (depth, &table) in walk.tables().iter().enumerate() {
-            let start = if depth == 0 { 0 } else { walk.address.0 & u64::MAX << entry_shift(depth - 1) };
+            let start = depth.checked_sub(1).map_or(0, start_of_entry);
             self.use_table(ram, table, TableUse { view, depth: depth as u8, start });
         }
-        let index = entry_index(walk.address, 0);
-        if view == ViewId::KERNEL && self.kernel_root_entries.iter().all(|&(known, _)| known != index) {
-            self.kernel_root_entries.push((index, read_entry(ram, walk.tables()[0], index)));
+        if view == ViewId::KERNEL && format != Format::Unpaged {
+            // An entry that maps a page itself may have become dirty.
+            let (start, entry) = (start_of_entry(0), walk.root_entry(ram, format));
+            match self.kernel_root_entries.iter_mut().find(|(known, _)| *known == start) {
+                Some((_, known)) => *known = entry,
+                None => self.kernel_root_entries.push((start, entry)),
+            }
         }
     }
 
@@ -237,21 +270,16 @@ impl Mmu {
 
     /// Call before a write to a watched table. Entries that are not present yet map nothing to remove.
     pub(crate) fn table_will_change(&mut self, ram: &mut Ram, table: Frame, bytes: Range<usize>) {
-        let mut entries = bytes.start / 8..bytes.end.div_ceil(8);
-        if entries.clone().all(|index| read_entry(ram, table, index) & PRESENT == 0) {
-            entries = 0..0;
-        }
-        self.forget_entries(ram, table, entries);
+        let size = self.format.entry_bytes();
+        let mut offsets = (bytes.start / size * size..bytes.end).step_by(size);
+        let maps_nothing = offsets.all(|offset| self.format.read_entry(ram, table, offset) & PRESENT == 0);
+        self.table_changed(ram, table, if maps_nothing { 0..0 } else { bytes });
     }
 
     pub(crate) fn table_changed(&mut self, ram: &mut Ram, table: Frame, bytes: Range<usize>) {
-        self.forget_entries(ram, table, bytes.start / 8..bytes.end.div_ceil(8));
-    }
-
-    fn forget_entries(&mut self, ram: &mut Ram, table: Frame, entries: Range<usize>) {
         let mut number = 0;
         while let Some(&table_use) = self.table_uses.get(&table).and_then(|uses| uses.get(number)) {
-            if self.forget_for(ram, table, table_use, &entries) {
+            if self.forget_for(ram, table, table_use, &bytes) {
                 number += 1;
             } else {
                 self.recent_uses[recent_index(table, table_use.view)] = None;
@@ -265,11 +293,14 @@ impl Mmu {
     }
 
     /// Returns whether the view still uses the table.
-    fn forget_for(&mut self, ram: &Ram, table: Frame, table_use: TableUse, entries: &Range<usize>) -> bool {
+    fn forget_for(&mut self, ram: &Ram, table: Frame, table_use: TableUse, bytes: &Range<usize>) -> bool {
         let (view, depth, start) = (table_use.view, usize::from(table_use.depth), table_use.start);
-        if self.root(view).and_then(|root| table_at(ram, root, VirtualAddress(start), depth)) != Some(table) {
-            return false;
-        }
+        let (format, size) = (self.format, self.format.entry_bytes());
+        let place = self.root(view).and_then(|root| format.table_at(ram, root, VirtualAddress(start), depth));
+        let Some(place) = place.filter(|&place| ram.frame_at(place) == Some(table)) else { return false };
+        let [first, end] =
+            [bytes.start, bytes.end].map(|offset| offset.saturating_sub(place.page_offset() as usize));
+        let entries = first / size..end.div_ceil(size).min(format.entries(depth));
         if depth == 0 && view != ViewId::KERNEL && !entries.is_empty() {
             // An address space is being torn down, and its root will soon be ordinary data.
             self.reset(view, None);
@@ -278,8 +309,7 @@ impl Mmu {
         // The root's entries lie on both sides of the gap between the halves.
         for part in [entries.start..entries.end.min(256), entries.start.max(256)..entries.end] {
             if !part.is_empty() {
-                let last = entry_start(start, depth, part.end - 1) | ((1 << entry_shift(depth)) - 1);
-                self.unmap(view, entry_start(start, depth, part.start)..=last);
+                self.unmap(view, format.addresses(start, depth, part.start, part.end - 1));
             }
         }
         true
@@ -288,9 +318,4 @@ impl Mmu {
 
 fn recent_index(table: Frame, view: ViewId) -> usize {
     (2 * table.0 as usize + usize::from(view == ViewId::KERNEL)) % RECENT_USES
-}
-
-/// The first address that an entry maps, in a table that starts at `start`.
-fn entry_start(start: u64, depth: usize, index: usize) -> u64 {
-    (((start | (index as u64) << entry_shift(depth)) << 16).cast_signed() >> 16).cast_unsigned()
 }

@@ -43,12 +43,12 @@ impl Spare {
 impl Access {
     /// An instruction's memory operand, before it is known what is done with it.
     pub(super) fn to_operand(instruction: &Instruction) -> Self {
-        let via_stack = instruction.memory_segment() == Register::SS;
-        Self { size: instruction.memory_size().size() as u16, reads: true, via_stack, ..Self::default() }
+        let segment = instruction.memory_segment();
+        Self { size: instruction.memory_size().size() as u16, reads: true, segment, ..Self::default() }
     }
 
-    pub(super) fn to_stack(writes: bool) -> Self {
-        Self { size: 8, reads: !writes, writes, aligned: false, via_stack: true }
+    pub(super) fn to_stack(size: i32, writes: bool) -> Self {
+        Self { size: size as u16, reads: !writes, writes, aligned: false, segment: Register::SS }
     }
 }
 
@@ -170,6 +170,10 @@ impl Emitter<'_> {
     /// Combines the addend with the address. Where it can, it keeps the addend for the next access,
     /// and puts nothing between its load and its use.
     pub(super) fn add_address(&mut self, address: Address, spare: Spare) -> Mem {
+        if address.is_short {
+            self.load_address(B, address);
+            return self.add_address(Address::at(B, 0), spare);
+        }
         let unscaled = |part: Option<Operand>| part.map(|part| (part, 1));
         let mut parts = [unscaled(address.segment.map(Operand::Mem)), unscaled(address.base), address.index];
         let operand = Mem::at(A, address.displacement);

@@ -15,16 +15,19 @@ pub(super) struct Address {
     pub(super) base: Option<Operand>,
     pub(super) index: Option<(Operand, u8)>,
     pub(super) displacement: i32,
+    /// The sum is cut to 32 bits. It then has no segment, and at most one part in memory.
+    pub(super) is_short: bool,
 }
 
 impl Address {
     pub(super) fn at(base: impl Into<Operand>, displacement: i32) -> Self {
-        Self { segment: None, base: Some(base.into()), index: None, displacement }
+        Self { segment: None, base: Some(base.into()), index: None, displacement, is_short: false }
     }
 
     pub(super) fn as_constant(self) -> Option<u64> {
         let is_constant = self.segment.is_none() && self.base.is_none() && self.index.is_none();
-        is_constant.then_some(i64::from(self.displacement).cast_unsigned())
+        let value = i64::from(self.displacement).cast_unsigned();
+        is_constant.then_some(if self.is_short { u64::from(value as u32) } else { value })
     }
 }
 
@@ -32,10 +35,13 @@ pub(super) fn gpr_number(register: Register) -> usize {
     register.full_register().number()
 }
 
-/// Whether the memory operand's address is cut to 32 bits.
-pub(crate) fn has_short_address(instruction: &Instruction) -> bool {
-    let (base, index) = (instruction.memory_base(), instruction.memory_index());
-    base.is_gpr32() || index.is_gpr32() || base == Register::EIP
+/// The bytes that the memory operand's address is cut to.
+pub(crate) fn address_size(instruction: &Instruction) -> usize {
+    match (instruction.memory_base(), instruction.memory_index()) {
+        (Register::None, index) if index.is_gpr() => index.size(),
+        (Register::None, _) => instruction.memory_displ_size() as usize,
+        (base, _) => base.size(),
+    }
 }
 
 impl Emitter<'_> {
@@ -47,6 +53,7 @@ impl Emitter<'_> {
 
     pub(super) fn segment_base(&self, segment: Register) -> Option<Mem> {
         match segment {
+            _ if self.request.has_segments => None,
             Register::FS => Some(Mem::low(self.places.register(offset_of!(Registers, fs_base)))),
             Register::GS => Some(Mem::low(self.places.register(offset_of!(Registers, gs_base)))),
             _ => None,
@@ -66,7 +73,7 @@ impl Emitter<'_> {
 
     fn displaced(&mut self, base: Option<Operand>, displacement: i64) -> Address {
         if let Ok(displacement) = i32::try_from(displacement) {
-            return Address { segment: None, base, index: None, displacement };
+            return Address { segment: None, base, index: None, displacement, is_short: false };
         }
         self.asm.load_constant(A, displacement.cast_unsigned());
         if let Some(base) = base {
@@ -83,7 +90,7 @@ impl Emitter<'_> {
         Address::at(place, 0)
     }
 
-    /// The memory operand without its segment, and before it is cut to 32 bits.
+    /// The memory operand without its segment, and before it is cut.
     pub(super) fn offset_of_operand(&mut self, instruction: &Instruction) -> Address {
         let displacement = instruction.memory_displacement64().cast_signed();
         let part = |register: Register| register.is_gpr().then(|| self.guest(register));
@@ -92,29 +99,46 @@ impl Emitter<'_> {
             part(instruction.memory_index()).map(|index| (index, instruction.memory_index_scale() as u8));
         if instruction.is_ip_rel_memory_operand() {
             self.code_address(displacement)
-        } else if base.is_none() && index.is_none() {
+        } else if base.is_none() && index.is_none() && self.is_64() {
             self.displaced(None, displacement)
         } else {
-            Address { segment: None, base, index, displacement: displacement as i32 }
+            Address { segment: None, base, index, displacement: displacement as i32, is_short: false }
         }
     }
 
     /// The memory operand without its segment. May use both scratch registers.
     pub(super) fn effective_address(&mut self, instruction: &Instruction) -> Address {
         let address = self.offset_of_operand(instruction);
-        if !has_short_address(instruction) {
-            return address;
+        match address_size(instruction) {
+            8 => address,
+            4 if !self.is_64() => Address { is_short: true, ..address },
+            size => {
+                self.load_address(A, address);
+                self.asm.load_unsigned(A, A, size);
+                self.set_aside_address()
+            }
         }
-        self.load_address(A, address);
-        self.asm.load_unsigned(A, A, 4);
-        self.set_aside_address()
     }
 
     pub(super) fn linear_address(&mut self, instruction: &Instruction) -> Address {
-        Address {
-            segment: self.segment_base(instruction.memory_segment()),
-            ..self.effective_address(instruction)
+        let offset = self.effective_address(instruction);
+        self.in_segment(instruction.memory_segment(), offset)
+    }
+
+    /// May use both scratch registers.
+    pub(super) fn in_segment(&mut self, segment: Register, offset: Address) -> Address {
+        let Some(base) = self.segment_base(segment) else { return offset };
+        let address = Address { segment: Some(base), is_short: false, ..offset };
+        if self.is_64() {
+            return address;
         }
+        self.load_address(A, address);
+        Address { is_short: true, ..self.set_aside_address() }
+    }
+
+    /// The address that far from the stack's or the frame's pointer.
+    pub(super) fn on_stack(&self, pointer: Reg, displacement: i32) -> Address {
+        Address { is_short: !self.is_64(), ..Address::at(pointer, displacement) }
     }
 
     /// A host operand for an address without its segment. A base in memory goes in `scratch`, and an
@@ -140,6 +164,9 @@ impl Emitter<'_> {
             (segment, _) => (address, segment),
         };
         let memory = self.host_form(address, B);
+        if address.is_short {
+            return self.asm.lea_short(to, memory);
+        }
         self.asm.lea(to, memory);
         if let Some(segment) = segment {
             let other = if to == B { A } else { B };

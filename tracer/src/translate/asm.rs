@@ -212,6 +212,19 @@ impl<'a> Assembler<'a> {
         }
     }
 
+    /// Cuts the address to 32 bits.
+    pub(super) fn lea_short(&mut self, to: Reg, address: Mem) {
+        match (address.base, address.index, address.displacement) {
+            (Some(base), None, 0) => self.load_unsigned(to, base, 4),
+            _ => self.compute(Width::Default, &[0x8d], to, address),
+        }
+    }
+
+    /// Stores 4 or 8 bytes of a guest's memory.
+    pub(super) fn store_pointer(&mut self, to: Mem, from: Reg, size: i32) {
+        self.encode(&[], Width::of(size), &[0x89], from, to.into());
+    }
+
     /// Loads the host address of other generated code.
     pub(super) fn lea_code(&mut self, to: Reg, target: CodeOffset) {
         self.relative(&[0x48 | to.0 >> 3 << 2, 0x8d, (to.0 & 7) << 3 | 5], target);

@@ -5,7 +5,7 @@
 
 use std::mem::offset_of;
 
-use iced_x86::{Code, Instruction};
+use iced_x86::Instruction;
 
 use super::arena::Section;
 use super::class::Decoded;
@@ -54,17 +54,17 @@ impl Emitter<'_> {
     fn push_return_address(&mut self, decoded: &Decoded) {
         let place = self.below_stack();
         if let Some(address) = self.constant_return_address() {
-            self.asm.store_constant(Width::Wide, place, address);
+            self.asm.store_constant(Width::of(self.word()), place, address);
             self.log_after();
         } else {
             self.load_code_address(decoded.successor(false));
-            self.asm.store(place, B);
+            self.asm.store_pointer(place, B, self.word());
             if self.log_after() {
                 self.load_code_address(decoded.successor(false));
             }
             self.asm.load(A, B);
         }
-        self.move_stack(-8);
+        self.move_stack(-self.word());
     }
 
     /// Loads the second scratch register with an address in or just after the unit's page.
@@ -117,7 +117,7 @@ impl Emitter<'_> {
     /// Leaves the target in the first scratch register, and in the context.
     fn load_target(&mut self, instruction: &Instruction) -> Operand {
         let source = self.source(instruction);
-        self.asm.load(A, source);
+        self.load_word(A, source);
         self.asm.store(self.target_place(), A);
         source
     }
@@ -138,7 +138,7 @@ impl Emitter<'_> {
         }
         let is_unchanged = matches!(source, Operand::Reg(register) if register != STACK);
         self.asm.load(A, if is_unchanged { source } else { self.target_place().into() });
-        let exit = self.count_indirect(-8);
+        let exit = self.count_indirect(-self.word());
         if let Some(target) = self.look_up(exit) {
             self.asm.call_indirect(target);
             self.after_call(decoded);
@@ -176,9 +176,9 @@ impl Emitter<'_> {
     }
 
     pub(super) fn return_(&mut self, instruction: &Instruction) {
-        let extra = if instruction.code() == Code::Retnq_imm16 { instruction.immediate16() } else { 0 };
-        let (top, popped) = (self.top_of_stack(), 8 + i32::from(extra));
-        self.asm.load(A, top);
+        let extra = if instruction.op_count() == 1 { instruction.immediate16() } else { 0 };
+        let (top, popped) = (self.top_of_stack(), self.word() + i32::from(extra));
+        self.load_word(A, top);
         self.move_stack(popped);
         let exit = self.count_indirect(popped);
         if self.request.tier == Tier::Step {

@@ -6,6 +6,7 @@ use crate::counts::{Executed, InstructionBytes};
 use crate::cpu::allow_list::{CopyRule, ExecutionUnit, copy_rule};
 use crate::cpu::exception::Exception;
 use crate::cpu::gates::Gates;
+use crate::cpu::segments::Execution;
 use crate::cpu::{CpuModel, Ring};
 
 pub(crate) const MAX_INSTRUCTION: usize = 15;
@@ -17,6 +18,13 @@ pub(crate) struct Mode {
     pub(crate) gates: Gates,
     pub(crate) ring: Ring,
     pub(crate) has_other_cpus: bool,
+    pub(crate) execution: Execution,
+}
+
+impl Mode {
+    pub(crate) fn for_step(self) -> Self {
+        Self { execution: self.execution.for_step(), ..self }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,16 +56,26 @@ pub(crate) enum Class {
     Return,
     /// Run by Rust, as is everything that can only fault.
     Emulated,
+    /// A unit leaves it to a step.
+    Stepped,
 }
 
 impl Class {
-    pub(crate) fn is_conditional(self) -> bool {
+    fn is_conditional(self) -> bool {
         matches!(self, Self::Conditional | Self::Counted)
     }
 
     /// Whether a unit can go on after it.
     pub(super) fn continues(self) -> bool {
-        !matches!(self, Self::Call | Self::IndirectJump | Self::IndirectCall | Self::Return | Self::Emulated)
+        !matches!(
+            self,
+            Self::Call
+                | Self::IndirectJump
+                | Self::IndirectCall
+                | Self::Return
+                | Self::Emulated
+                | Self::Stepped
+        )
     }
 
     pub(crate) fn ends_block(self) -> bool {
@@ -78,7 +96,8 @@ pub(crate) struct Decoded {
 impl Decoded {
     /// `None` if the instruction is longer than `code`.
     pub(crate) fn new(code: &[u8], offset: u16, mode: Mode) -> Option<Self> {
-        let mut decoder = Decoder::with_ip(64, code, offset.into(), mode.model.decoder_options());
+        let mut decoder =
+            Decoder::with_ip(mode.execution.bits.into(), code, offset.into(), mode.model.decoder_options());
         let mut instruction = decoder.decode();
         if decoder.last_error() == DecoderError::NoMoreBytes && code.len() < MAX_INSTRUCTION {
             return None;
@@ -94,7 +113,11 @@ impl Decoded {
     }
 
     pub(crate) fn executed(&self) -> Executed {
-        Executed { offset: self.offset(), bytes: self.bytes, is_conditional: self.class.is_conditional() }
+        Executed {
+            offset: self.offset(),
+            bytes: self.bytes,
+            is_conditional: is_conditional(self.instruction.code()),
+        }
     }
 
     /// Whether a pending x87 exception is raised before this copied instruction, if it has a memory operand.
@@ -122,7 +145,11 @@ impl Decoded {
 
     /// Where it goes on, from the start of its page.
     pub(crate) fn successor(&self, taken: bool) -> i64 {
-        if taken { self.instruction.near_branch64() } else { self.instruction.next_ip() }.cast_signed()
+        match (taken, self.instruction.op0_kind()) {
+            (false, _) => i64::from(self.offset()) + self.instruction.len() as i64,
+            (true, OpKind::NearBranch32) => self.instruction.near_branch32().cast_signed().into(),
+            (true, _) => self.instruction.near_branch64().cast_signed(),
+        }
     }
 }
 
@@ -131,7 +158,8 @@ pub(crate) fn is_host_call(instruction: &Instruction) -> bool {
     instruction.code() == Code::Nop_rm32
         && instruction.len() == 8
         && instruction.memory_displacement64() == u32::from_le_bytes(*b"RCOV").into()
-        && (instruction.memory_base(), instruction.memory_index()) == (Register::RAX, Register::RAX)
+        && [instruction.memory_base(), instruction.memory_index()].map(Register::full_register)
+            == [Register::RAX; 2]
         && instruction.memory_index_scale() == 1
 }
 
@@ -140,10 +168,48 @@ pub(crate) fn check_gates(code: Code, unit: ExecutionUnit, gates: Gates) -> Resu
     if code == Code::Wait { gates.check_wait() } else { gates.check(unit) }
 }
 
+pub(crate) fn is_conditional(code: Code) -> bool {
+    code.is_jcc_short_or_near() || code.is_loop() || code.is_loopcc() || code.is_jcx_short()
+}
+
+/// False if it raises #UD for want of protected mode.
+pub(crate) fn exists_in(code: Code, execution: Execution) -> bool {
+    !execution.is_real || code.op_code().real_mode() || matches!(code, Code::Sysenter | Code::Sysexitd)
+}
+
 fn classify(instruction: &Instruction, mode: Mode) -> Class {
+    let class = class_in_unit(instruction, mode);
+    let has_code_operand = || {
+        instruction.memory_segment() == Register::CS
+            && instruction.mnemonic() != Mnemonic::Lea
+            && instruction.op_kinds().any(|kind| kind == OpKind::Memory)
+    };
+    match class {
+        _ if mode.execution.is_64() && mode.execution.is_plain => class,
+        // These would reach registers that only 64-bit code has.
+        _ if matches!(instruction.mnemonic(), Mnemonic::Vzeroupper | Mnemonic::Vzeroall)
+            && !mode.execution.is_64() =>
+        {
+            Class::Emulated
+        }
+        Class::Nop | Class::Emulated => class,
+        Class::Copy(_) | Class::BitString if !mode.execution.is_plain => class,
+        _ if !mode.execution.is_plain => Class::Emulated,
+        _ if has_code_operand() => Class::Stepped,
+        Class::Conditional | Class::Counted
+            if instruction.op0_kind() != OpKind::NearBranch32
+                || instruction.op_code().address_size() == 16 =>
+        {
+            Class::Stepped
+        }
+        _ => class,
+    }
+}
+
+fn class_in_unit(instruction: &Instruction, mode: Mode) -> Class {
     use Code::*;
     let code = instruction.code();
-    if !mode.model.has(instruction) || code == Fninit {
+    if !mode.model.has(instruction) || !exists_in(code, mode.execution) || code == Fninit {
         return Class::Emulated;
     }
     if let Some(rule) = copy_rule(code) {
@@ -157,13 +223,15 @@ fn classify(instruction: &Instruction, mode: Mode) -> Class {
             _ => Class::Copy(rule),
         };
     }
-    let in_kernel = mode.ring == Ring::Kernel;
+    let in_kernel = mode.execution.level == 0;
+    let at_pointer = if mode.execution.is_64() { OpKind::MemoryESRDI } else { OpKind::MemoryESEDI };
     let to_register = instruction.op0_kind() == OpKind::Register;
     match code {
         Push_r64 | Push_rm64 | Pushq_imm8 | Pushq_imm32 => Class::Push,
-        Pushfq => Class::PushFlags,
-        Pop_r64 | Pop_rm64 if to_register => Class::Pop,
-        Leaveq => Class::Leave,
+        Push_r32 | Push_rm32 | Pushd_imm8 | Pushd_imm32 => Class::Push,
+        Pushfq | Pushfd => Class::PushFlags,
+        Pop_r64 | Pop_rm64 | Pop_r32 | Pop_rm32 if to_register => Class::Pop,
+        Leaveq | Leaved => Class::Leave,
         Cld | Std => Class::SetFlag,
         Cli | Sti if in_kernel => Class::SetFlag,
         Swapgs if in_kernel => Class::SwapGs,
@@ -173,21 +241,21 @@ fn classify(instruction: &Instruction, mode: Mode) -> Class {
         Movsb_m8_m8 | Movsw_m16_m16 | Movsd_m32_m32 | Movsq_m64_m64 | Stosb_m8_AL | Stosw_m16_AX
         | Stosd_m32_EAX | Stosq_m64_RAX
             if instruction.has_rep_prefix()
-                && instruction.op0_kind() == OpKind::MemoryESRDI
+                && instruction.op0_kind() == at_pointer
                 && instruction.segment_prefix() == Register::None =>
         {
             Class::Repeat
         }
         Rdfsbase_r64 | Rdgsbase_r64 if mode.gates.has_fsgsbase() => Class::ReadSegment,
-        Jmp_rel8_64 | Jmp_rel32_64 => Class::Jump,
-        Call_rel32_64 => Class::Call,
-        Jmp_rm64 => Class::IndirectJump,
-        Call_rm64 => Class::IndirectCall,
-        Retnq | Retnq_imm16 => Class::Return,
+        Jmp_rel8_64 | Jmp_rel32_64 | Jmp_rel8_32 | Jmp_rel32_32 => Class::Jump,
+        Call_rel32_64 | Call_rel32_32 => Class::Call,
+        Jmp_rm64 | Jmp_rm32 => Class::IndirectJump,
+        Call_rm64 | Call_rm32 => Class::IndirectCall,
+        Retnq | Retnq_imm16 | Retnd | Retnd_imm16 => Class::Return,
         Invlpg_m | Wbinvd | Invd if in_kernel => Class::Nop,
         Pause if mode.has_other_cpus => Class::Emulated,
         _ if code.is_jcc_short_or_near() => Class::Conditional,
-        _ if code.is_loop() || code.is_loopcc() || code.is_jcx_short() => Class::Counted,
+        _ if is_conditional(code) => Class::Counted,
         _ if is_hint(code.mnemonic()) && !is_host_call(instruction) => Class::Nop,
         _ => Class::Emulated,
     }

@@ -6,7 +6,7 @@ use iced_x86::{
 
 use super::Emitter;
 use super::access::Spare;
-use super::address::{Address, gpr_number, has_short_address};
+use super::address::{address_size, gpr_number};
 use super::operand::{A, B, Mem, Operand, Reg, host_register};
 use super::overflow::depends_on_overflow;
 use super::share::Role;
@@ -89,8 +89,10 @@ impl Emitter<'_> {
         let is_prefix =
             matches!(opcode, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
         let stays = |register| host_register(gpr_number(register)) == Some(Reg(gpr_number(register) as u8));
-        let is_verbatim =
-            !is_prefix && !may_trap && gpr_operands(instruction).all(|(_, register)| stays(register));
+        let is_verbatim = self.is_64()
+            && !is_prefix
+            && !may_trap
+            && gpr_operands(instruction).all(|(_, register)| stays(register));
         if is_verbatim {
             self.restore_overflow_for(instruction);
             self.asm.bytes(bytes.as_slice());
@@ -118,9 +120,9 @@ impl Emitter<'_> {
 
     fn copy_lea(&mut self, instruction: &Instruction) {
         // Cutting the address is needless if the result is cut anyway.
-        let address = match instruction.code() {
-            Code::Lea_r64_m => self.effective_address(instruction),
-            _ => self.offset_of_operand(instruction),
+        let address = match instruction.op0_register().size() > address_size(instruction) {
+            true => self.effective_address(instruction),
+            false => self.offset_of_operand(instruction),
         };
         if let (Code::Lea_r64_m, Operand::Reg(to), None) =
             (instruction.code(), self.guest(instruction.op0_register()), address.index)
@@ -206,11 +208,9 @@ impl Emitter<'_> {
         self.load_address(A, start);
         self.asm.load(B, words);
         self.asm.lea(A, Mem::at(A, 0).indexed(B, size));
-        if has_short_address(instruction) {
-            self.asm.load_unsigned(A, A, 4);
-        }
-        let word =
-            Address { segment: self.segment_base(instruction.memory_segment()), ..self.set_aside_address() };
+        self.asm.load_unsigned(A, A, address_size(instruction));
+        let offset = self.set_aside_address();
+        let word = self.in_segment(instruction.memory_segment(), offset);
         let memory = self.access(Role::Operand, word, access, Spare::Unneeded);
         self.asm.lea(A, memory);
         self.asm.load(B, words);

@@ -237,6 +237,11 @@ impl Emitter<'_> {
         Exit::Emulate { place: self.place(), counter, instruction: Box::new(*instruction) }
     }
 
+    pub(super) fn leave_for_step(&mut self) {
+        let exit = self.add_exit(Exit::Step(self.place()));
+        self.leave_by(exit);
+    }
+
     pub(super) fn emulate(&mut self, instruction: &Instruction) {
         let exit = self.emulation(instruction);
         let exit = self.add_exit(exit);

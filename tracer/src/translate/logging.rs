@@ -61,7 +61,9 @@ impl Emitter<'_> {
     }
 
     pub(super) fn log_before(&mut self, decoded: &Decoded) {
-        let Some(logging) = self.logging.as_mut().filter(|_| decoded.class != Class::Emulated) else {
+        let Some(logging) =
+            self.logging.as_mut().filter(|_| !matches!(decoded.class, Class::Emulated | Class::Stepped))
+        else {
             return;
         };
         let [before, after] = logging.detail.registers(&decoded.instruction, self.info);
@@ -103,7 +105,9 @@ impl Emitter<'_> {
             }
             match self.segment_base(register) {
                 Some(base) => self.asm.load(A, base),
-                None if register == Register::RSP => self.asm.lea(A, Mem::at(STACK, self.stack_lag)),
+                None if register == Register::RSP => {
+                    self.load_address(A, self.on_stack(STACK, self.stack_lag))
+                }
                 None => self.asm.load(A, self.guest(register)),
             }
             self.log_first_scratch(word);

@@ -7,6 +7,8 @@
 //! - A **cold** unit is one block, small and quick to make: it calls thunks to probe and to count.
 //! - A **hot** unit follows the likely branches, does all inline, and shares probes.
 //!
+//! Flat 32-bit code becomes units too, with its addresses cut. Code that segments matter to runs as steps.
+//!
 //! Whatever is hard (a fault, a device, a write to code) makes a unit give up before the instruction,
 //! which then runs as a step.
 
@@ -32,7 +34,7 @@ mod window;
 
 use iced_x86::{Encoder, InstructionInfoFactory};
 
-pub(crate) use self::address::has_short_address;
+pub(crate) use self::address::address_size;
 use self::arena::{Arena, CodeOffset, Section};
 use self::asm::Assembler;
 pub(crate) use self::branch::jump_index;
@@ -99,6 +101,9 @@ pub(crate) struct Request<'a> {
     pub(crate) unit: UnitId,
     pub(crate) tier: Tier,
     pub(crate) ring: Ring,
+    pub(crate) bits: u8,
+    /// For a step: it computes only an operand's offset, and Rust applies the segment.
+    pub(crate) has_segments: bool,
     pub(crate) origin: Origin,
     pub(crate) label: CodeLabel,
     pub(crate) addressing: Addressing,
@@ -145,7 +150,8 @@ impl Translator {
         let step = |decoded: &Decoded| PathStep { instruction: decoded.executed(), taken: decoded.taken };
         let path = self.catalog.add_path(request.path.iter().map(step));
         let is_hot = request.tier == Tier::Hot;
-        let may_share = !request.plain && log.as_ref().is_none_or(|(_, detail)| !detail.physical);
+        let may_share =
+            !request.plain && request.bits == 64 && log.as_ref().is_none_or(|(_, detail)| !detail.physical);
         let shares = if is_hot && may_share && !request.addressing.is_windowed() {
             Shares::plan(request, &mut self.info)
         } else {
@@ -222,11 +228,12 @@ impl Emitter<'_> {
             if self.stack_lag != 0 && decoded.names_stack() {
                 self.catch_up_stack();
             }
+            self.check_whole_segment(decoded);
             self.log_before(decoded);
             self.instruction(decoded);
             if decoded.class.continues() {
                 self.log_after();
-                if self.request.addressing.is_windowed() {
+                if self.request.addressing.is_windowed() && self.is_64() {
                     self.follow_registers(decoded);
                 }
                 self.go_on(decoded);
@@ -259,7 +266,17 @@ impl Emitter<'_> {
             Class::IndirectCall => self.indirect_call(decoded),
             Class::Return => self.return_(instruction),
             Class::Emulated => self.emulate(instruction),
+            Class::Stepped => self.leave_for_step(),
         }
+    }
+
+    fn is_64(&self) -> bool {
+        self.request.bits == 64
+    }
+
+    /// The bytes in a pointer.
+    fn word(&self) -> i32 {
+        i32::from(self.request.bits / 8)
     }
 
     /// Until the instruction's first effect, the guest's state must stay as it is now.

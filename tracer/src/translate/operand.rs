@@ -8,6 +8,8 @@ pub(super) const RAX: Reg = Reg(0);
 pub(super) const RDX: Reg = Reg(2);
 pub(super) const SHADOW: Reg = Reg(4);
 pub(super) const RBP: Reg = Reg(5);
+pub(super) const RSI: Reg = Reg(6);
+pub(super) const RDI: Reg = Reg(7);
 /// The scratch registers. Addresses go in the first, and values in the second.
 pub(super) const A: Reg = Reg(9);
 pub(super) const B: Reg = Reg(10);
@@ -100,4 +102,11 @@ pub(super) enum Width {
     /// 32 bits, or whatever the opcode implies.
     Default,
     Wide,
+}
+
+impl Width {
+    /// For 4 or 8 bytes.
+    pub(super) fn of(size: i32) -> Self {
+        if size == 8 { Self::Wide } else { Self::Default }
+    }
 }

@@ -6,7 +6,7 @@
 
 use iced_x86::{Code, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 
-use super::address::{gpr_number, has_short_address};
+use super::address::{address_size, gpr_number};
 use super::class::{Class, Decoded};
 use super::copy::{memory_operand, operand_access};
 use super::pointers::written_registers;
@@ -163,7 +163,7 @@ impl Planner {
     fn locate(&self, instruction: &Instruction) -> Option<(Key, i64)> {
         let segment = Some(instruction.memory_segment()).filter(|&s| s == Register::FS || s == Register::GS);
         let mut offset = instruction.memory_displacement64().cast_signed();
-        if has_short_address(instruction) {
+        if address_size(instruction) != 8 {
             return None;
         }
         if instruction.is_ip_rel_memory_operand() {

@@ -3,7 +3,7 @@
 //! Generated code keeps no guest instruction pointer and counts only at its exits. Each way out of the
 //! middle of a unit has a [`Place`] instead, from which both follow.
 
-use iced_x86::Instruction;
+use iced_x86::{Instruction, Register};
 
 use super::arena::CodeOffset;
 use crate::counts::catalog::Counter;
@@ -43,8 +43,7 @@ pub(crate) struct Access {
     pub(crate) writes: bool,
     /// Raises #GP unless it is aligned to its size.
     pub(crate) aligned: bool,
-    /// Raises #SS, not #GP, at a non-canonical address.
-    pub(crate) via_stack: bool,
+    pub(crate) segment: Register,
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -7,7 +7,6 @@ use iced_x86::{Instruction, OpKind};
 
 use super::Emitter;
 use super::access::Spare;
-use super::address::Address;
 use super::operand::{B, Mem, Operand, RBP, Reg, STACK, Width};
 use super::share::Role;
 use super::sites::Access;
@@ -18,24 +17,32 @@ impl Emitter<'_> {
     }
 
     pub(super) fn catch_up_stack(&mut self) {
-        self.asm.lea(STACK, Mem::at(STACK, std::mem::take(&mut self.stack_lag)));
+        let lag = std::mem::take(&mut self.stack_lag);
+        if lag != 0 {
+            self.load_address(STACK, self.on_stack(STACK, lag));
+        }
     }
 
     /// Where a push goes. The second scratch register stays free.
     pub(super) fn below_stack(&mut self) -> Mem {
-        self.access(
-            Role::Stack,
-            Address::at(STACK, self.stack_lag - 8),
-            Access::to_stack(true),
-            Spare::Needed,
-        )
+        self.stack_access(STACK, self.stack_lag - self.word(), true)
     }
 
     pub(super) fn top_of_stack(&mut self) -> Mem {
-        self.access(Role::Stack, Address::at(STACK, self.stack_lag), Access::to_stack(false), Spare::Needed)
+        self.stack_access(STACK, self.stack_lag, false)
     }
 
-    /// The first operand, a register or eight bytes of memory.
+    fn stack_access(&mut self, pointer: Reg, displacement: i32, writes: bool) -> Mem {
+        let access = Access::to_stack(self.word(), writes);
+        self.access(Role::Stack, self.on_stack(pointer, displacement), access, Spare::Needed)
+    }
+
+    /// From a guest's register or memory.
+    pub(super) fn load_word(&mut self, to: Reg, from: impl Into<Operand>) {
+        self.asm.load_unsigned(to, from, self.word() as usize);
+    }
+
+    /// The first operand, a register or a word of memory.
     pub(super) fn source(&mut self, instruction: &Instruction) -> Operand {
         if instruction.op0_kind() == OpKind::Register {
             return self.guest(instruction.op0_register());
@@ -59,47 +66,47 @@ impl Emitter<'_> {
             OpKind::Register => self.source(instruction),
             OpKind::Memory => {
                 let (source, kept) = (self.source(instruction), Mem::low(self.places.value()));
-                self.asm.load(B, source);
+                self.load_word(B, source);
                 self.asm.store(kept, B);
                 kept.into()
             }
             _ => {
                 let place = self.below_stack();
-                self.asm.store_constant(Width::Wide, place, instruction.immediate(0) as i32);
-                return self.move_stack(-8);
+                self.asm.store_constant(Width::of(self.word()), place, instruction.immediate(0) as i32);
+                return self.move_stack(-self.word());
             }
         };
         let place = self.below_stack();
         let register = self.in_register(value);
-        self.asm.store(place, register);
-        self.move_stack(-8);
+        self.asm.store_pointer(place, register, self.word());
+        self.move_stack(-self.word());
     }
 
     pub(super) fn push_flags(&mut self) {
         self.save_overflow();
         let place = self.below_stack();
         self.asm.call(self.thunks.read_flags);
-        self.asm.store(place, B);
-        self.move_stack(-8);
+        self.asm.store_pointer(place, B, self.word());
+        self.move_stack(-self.word());
     }
 
     pub(super) fn pop(&mut self, instruction: &Instruction) {
         let (top, to) = (self.top_of_stack(), self.guest(instruction.op0_register()));
         match to {
-            Operand::Reg(STACK) => return self.asm.load(STACK, top),
-            Operand::Reg(register) => self.asm.load(register, top),
+            Operand::Reg(STACK) => return self.load_word(STACK, top),
+            Operand::Reg(register) => self.load_word(register, top),
             Operand::Mem(home) => {
                 self.asm.load(B, top);
                 self.asm.store(home, B);
             }
         }
-        self.move_stack(8);
+        self.move_stack(self.word());
     }
 
     pub(super) fn leave(&mut self) {
-        let frame = self.access(Role::Stack, Address::at(RBP, 0), Access::to_stack(false), Spare::Needed);
-        self.asm.load(B, frame);
-        self.asm.lea(STACK, Mem::at(RBP, 8));
+        let frame = self.stack_access(RBP, 0, false);
+        self.load_word(B, frame);
+        self.load_address(STACK, self.on_stack(RBP, self.word()));
         self.asm.load(RBP, B);
     }
 }

@@ -6,7 +6,8 @@ use iced_x86::{Code, Instruction, OpKind, Register};
 
 use super::Emitter;
 use super::access::Spare;
-use super::operand::{A, B, BUDGET, Condition, Mem, RAX, RDX, Width};
+use super::class::Decoded;
+use super::operand::{A, B, BUDGET, Condition, Mem, RAX, RDI, RDX, RSI, Width};
 use super::share::Role;
 use super::sites::{Access, Exit};
 use crate::cpu::allow_list::ExecutionUnit;
@@ -67,12 +68,29 @@ impl Emitter<'_> {
         self.asm.store_constant(Width::Wide, passes, 0);
     }
 
+    /// 32-bit code can use FS or GS in a unit if the segment has no rule to check.
+    pub(super) fn check_whole_segment(&mut self, decoded: &Decoded) {
+        let segment = decoded.instruction.segment_prefix();
+        if !self.is_64() && self.segment_base(segment).is_some() {
+            let field =
+                offset_of!(Registers, whole_segments) + 8 * (segment.number() - Register::FS.number());
+            self.borrow_overflow();
+            self.asm.load(B, self.register_field(field));
+            self.asm.adox(B, B);
+            self.leave_if(Condition::NO_OVERFLOW, Exit::Step(self.place()));
+        }
+    }
+
     pub(super) fn repeat(&mut self, instruction: &Instruction) {
         let moves = instruction.op1_kind() != OpKind::Register;
         self.borrow_overflow();
         self.asm.call(self.thunks.repeat(self.request.ring, moves, instruction.memory_size().size()));
         let exit = self.emulation(instruction);
         self.leave_if(Condition::OVERFLOW, exit);
+        if !self.is_64() {
+            // They may have reached the very end.
+            [RSI, RDI].into_iter().for_each(|pointer| self.asm.load_unsigned(pointer, pointer, 4));
+        }
     }
 
     pub(super) fn write_segment_base(&mut self, instruction: &Instruction) {

@@ -45,6 +45,7 @@ impl Emitter<'_> {
     fn anchor(&self, address: Address) -> Anchor {
         let has_narrow_index = address.index.is_none_or(|(index, _)| self.pointers.is_narrow(index));
         match (address.segment, address.base, address.index) {
+            _ if address.is_short => Anchor::Zero,
             (None, None, _) if has_narrow_index => Anchor::Zero,
             (None, Some(base), _) if has_narrow_index => Anchor::Pointer(base),
             (None, Some(base), Some((index, 1))) if self.pointers.is_narrow(base) => Anchor::Pointer(index),
@@ -83,7 +84,9 @@ impl Emitter<'_> {
         }
         match (address.base, address.index) {
             // The index is often what the access waits for, so nothing goes between them.
-            (Some(base), Some((Operand::Reg(index), scale))) if spare == Spare::Unneeded => {
+            (Some(base), Some((Operand::Reg(index), scale)))
+                if spare == Spare::Unneeded && !address.is_short =>
+            {
                 let base = self.in_register(base);
                 self.asm.lea(B, Mem::sum(A, base));
                 Mem::at(B, address.displacement).indexed(index, scale)

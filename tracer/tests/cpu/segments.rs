@@ -1,11 +1,10 @@
 //! What is left of segments in 64-bit mode.
 
 use tracer::Gpr::*;
-use tracer::Stop;
 
 use crate::support::layout::vector::*;
 use crate::support::layout::*;
-use crate::support::{END, cause, each_way};
+use crate::support::{cause, each_way};
 
 const ZF: u64 = 0x40;
 const SPARE: u64 = 0x50;
@@ -126,19 +125,5 @@ fn far_calls_and_returns_stay_in_their_ring() {
         assert_eq!(cause(guest.user(&code!(; .bytes CALL_FAR_RBX))), Some((GP, KERNEL_CS)));
         let inward = code!(; push KERNEL_CS as i32 ; push rbx ; .bytes RETURN_FAR);
         assert_eq!(cause(guest.user(&inward)), Some((GP, KERNEL_CS)));
-    });
-}
-
-#[test]
-fn code_of_32_bits_is_refused_and_not_misread() {
-    each_way(|guest| {
-        guest.write_word(GDT + SPARE, 0x00cf_fb00_0000_ffff);
-        guest.map(PAGE, FRAMES | pte::ALL);
-        guest.write(PAGE, &END);
-        guest.load(
-            tracer::Ring::User,
-            &code!(; push SPARE as i32 | 3 ; push PAGE as i32 ; .bytes [0x48, 0xcb]),
-        );
-        assert!(matches!(guest.run_to_stop(), Stop::Unsupported(_)));
     });
 }
