@@ -1,7 +1,6 @@
 //! The CMOS clock, an MC146818 with 128 bytes. Every machine starts at the same date.
 //!
-//! The calendar is brought forward when the guest looks. An update takes no time, so the guest
-//! never has to wait for one.
+//! The calendar is brought forward when the guest looks. An update is announced, but takes no time.
 
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +32,9 @@ const ANY: u8 = 0xc0;
 const PERIODIC: u8 = 1 << 6;
 const ALARM: u8 = 1 << 5;
 const UPDATE: u8 = 1 << 4;
+
+const UPDATE_IS_NEAR: u8 = 1 << 7;
+const UPDATE_WARNING: u64 = 244_000;
 
 const SECOND: u64 = 1_000_000_000;
 const DAY_SECONDS: u64 = 24 * 3600;
@@ -69,12 +71,24 @@ impl Clock {
         clock
     }
 
+    /// Puts the sizes where a BIOS does: KiB below and above 1 MiB, and 64 KiB units from 16 MiB to 3 GiB.
+    pub(super) fn note_memory(&mut self, bytes: u64) {
+        let kib = bytes.min(3 << 30) >> 10;
+        let (extended, high) = (kib.saturating_sub(1 << 10), kib.saturating_sub(16 << 10) >> 6);
+        for (register, size) in [(0x15, 640), (0x17, extended), (0x30, extended), (0x34, high)] {
+            self.bytes[register..][..2].copy_from_slice(&(size.min(0xffff) as u16).to_le_bytes());
+        }
+    }
+
     /// Port 0 selects a byte and cannot be read; port 1 is that byte.
     pub(super) fn read(&mut self, port: u16, now: u64) -> u8 {
         if port == 0 {
             return u8::MAX;
         }
         self.advance(now);
+        if self.selected == RATES && self.next(UPDATE).is_some_and(|update| update - now <= UPDATE_WARNING) {
+            return self.get(RATES) | UPDATE_IS_NEAR;
+        }
         if self.selected != FLAGS {
             return self.get(self.selected);
         }

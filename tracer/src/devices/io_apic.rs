@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::apic::{ApicBus, Delivery, Destination, Message};
+use super::apic::{ApicBus, Delivery, Destination, LocalApic, Message};
 use super::{UnsupportedAccess, layout};
 use crate::address::PhysicalAddress;
 
@@ -26,6 +26,8 @@ const LOGICAL: u32 = 1 << 11;
 const AWAITS_EOI: u32 = 1 << 14;
 const LEVEL_TRIGGERED: u32 = 1 << 15;
 const MASKED: u32 = 1 << 16;
+/// The delivery mode in which the CPU asks the 8259 for the vector.
+const EXTERNAL: u32 = 7 << 8;
 const WRITABLE: u32 = 0x1_afff;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,7 +87,10 @@ impl IoApic {
             (WINDOW, TABLE..TABLE_END) => {
                 let input = &mut self.inputs[usize::from((self.selected - TABLE) / 2)];
                 if self.selected.is_multiple_of(2) {
-                    input.configure(value)?;
+                    if value & MASKED == 0 && (self.selected != TABLE || value & EXTERNAL != EXTERNAL) {
+                        Delivery::of_device(value, NAME)?;
+                    }
+                    input.configure(value);
                 } else {
                     input.destination = (value >> 24) as u8;
                 }
@@ -104,6 +109,17 @@ impl IoApic {
         }
     }
 
+    /// Whether a rising edge there would be sent on.
+    pub(super) fn is_open(&self, number: u8) -> bool {
+        self.inputs[usize::from(number)].settings & (MASKED | AWAITS_EOI) == 0
+    }
+
+    /// Whether the first input passes the 8259's output on to that APIC.
+    pub(super) fn sends_pic_to(&self, apic: &LocalApic) -> bool {
+        let input = &self.inputs[0];
+        input.settings & (MASKED | EXTERNAL) == EXTERNAL && apic.is_destination(input.destination())
+    }
+
     pub(super) fn end_of_interrupt(&mut self, vector: u8, apic: &mut ApicBus) {
         for input in self.inputs.iter_mut().filter(|input| input.settings as u8 == vector) {
             input.settings &= !AWAITS_EOI;
@@ -113,14 +129,14 @@ impl IoApic {
 }
 
 impl Input {
-    fn configure(&mut self, value: u32) -> Result<(), UnsupportedAccess> {
-        if value & MASKED == 0 {
-            Delivery::of_device(value, NAME)?;
-        }
+    fn destination(&self) -> Destination {
+        Destination::short(self.destination, self.settings & LOGICAL != 0)
+    }
+
+    fn configure(&mut self, value: u32) {
         // Going through edge mode is how drivers for the 82093AA clear a stuck interrupt.
         let kept = if value & LEVEL_TRIGGERED != 0 { self.settings & AWAITS_EOI } else { 0 };
         self.settings = value & WRITABLE | kept;
-        Ok(())
     }
 
     /// A level is remembered while it cannot be sent. An edge is lost.
@@ -135,7 +151,7 @@ impl Input {
             return;
         }
         let message = Message {
-            destination: Destination::short(self.destination, self.settings & LOGICAL != 0),
+            destination: self.destination(),
             delivery: Delivery::of_device(self.settings, NAME).expect("it was checked on unmasking"),
             vector: self.settings as u8,
             level_triggered: self.settings & LEVEL_TRIGGERED != 0,

@@ -32,3 +32,19 @@ pub const PCI_SLOTS: Range<u8> = 1..9;
 pub const fn pci_interrupt(slot: u8) -> u8 {
     16 + slot - PCI_SLOTS.start
 }
+
+/// What a machine with a [`PcConfig`](super::PcConfig) has besides.
+pub mod pc {
+    use std::ops::Range;
+
+    pub const TIMER_INTERRUPT: u8 = 0;
+    /// The timer's line goes to this input of the I/O APIC, since the 8259's output has the first.
+    pub const TIMER_INPUT: u8 = 2;
+
+    /// They take the place of the sleep registers.
+    pub const ACPI_PORTS: Range<u16> = 0x600..0x60c;
+    pub const ACPI_CONTROL_PORT: u16 = 0x604;
+    pub const ACPI_TIMER_PORT: u16 = 0x608;
+    pub const ACPI_INTERRUPT: u8 = 9;
+    pub const SLEEP_TYPE_OFF: u8 = 0;
+}

@@ -11,6 +11,7 @@ mod cpus;
 mod io_apic;
 pub mod layout;
 mod msix;
+mod pc;
 mod pci;
 mod power;
 mod serial;
@@ -24,6 +25,8 @@ use self::apic::ApicBus;
 pub(crate) use self::apic::Signal;
 use self::clock::Clock;
 use self::io_apic::IoApic;
+use self::pc::Pc;
+pub use self::pc::PcConfig;
 use self::pci::PciBus;
 use self::serial::Serial;
 pub use self::virtio::{VirtioConfig, VirtioError, VirtioRequest};
@@ -35,6 +38,8 @@ use crate::address::PhysicalAddress;
 pub enum DeviceEvent {
     PowerOff,
     Reset,
+    /// A write to the debug-exit port, with the status that QEMU would exit with.
+    Exit(u8),
     /// The guest has put requests in this queue: take them with [`Devices::pop_request`].
     VirtioNotify(VirtioQueue),
     /// The console's buffer is large: drain it with [`Devices::take_console`].
@@ -58,6 +63,8 @@ pub struct UnsupportedAccess(String);
 pub struct DeviceConfig {
     /// At most one for each of [`layout::PCI_SLOTS`].
     pub virtio: Vec<VirtioConfig>,
+    /// Adds the 8259s, the PIT and the other devices that a PC has always had.
+    pub pc: Option<PcConfig>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +74,7 @@ pub struct Devices {
     serial: Serial,
     clock: Clock,
     pci: PciBus,
+    pc: Option<Box<Pc>>,
     interrupt_waits: bool,
     signal: Option<Signal>,
     deadline: Option<u64>,
@@ -112,16 +120,23 @@ impl Devices {
 /// What the CPU does with the devices.
 impl Devices {
     pub(crate) fn new(config: &DeviceConfig, cpus: u8) -> Self {
-        Self {
+        let mut devices = Self {
             apics: ApicBus::new(cpus),
             io_apic: IoApic::new(),
             serial: Serial::default(),
             clock: Clock::new(),
             pci: PciBus::new(&config.virtio),
+            pc: config.pc.map(|config| Box::new(Pc::new(&config, cpus))),
             interrupt_waits: false,
             signal: None,
             deadline: None,
+        };
+        if let Some(config) = config.pc {
+            pc::set_virtual_wire(&mut devices.apics);
+            devices.clock.note_memory(config.memory);
+            devices.settle();
         }
+        devices
     }
 
     /// `size` is 1, 2 or 4.
@@ -143,6 +158,9 @@ impl Devices {
             if devices.pci.port_write(port, size, value) {
                 return Ok(None);
             }
+            if let Some(event) = devices.pc.as_mut().and_then(|pc| pc.write_word(port, value)) {
+                return Ok(event);
+            }
             let mut event = None;
             for (index, &byte) in (0..).zip(&value.to_le_bytes()[..size]) {
                 event = event.or(devices.write_port_byte(port.wrapping_add(index), byte, now)?);
@@ -163,6 +181,8 @@ impl Devices {
                 read_register("local APIC", offset, data, |offset| devices.apics.local().read(offset, now))
             } else if let Some(offset) = IoApic::offset_of(address) {
                 read_register("I/O APIC", offset, data, |offset| devices.io_apic.read(offset))
+            } else if devices.pc.as_ref().is_some_and(|pc| pc.read_memory(address, data)) {
+                Ok(())
             } else {
                 devices.pci.memory_read(address, data);
                 Ok(())
@@ -180,6 +200,8 @@ impl Devices {
             } else if let Some(offset) = IoApic::offset_of(address) {
                 let value = register_value("I/O APIC", offset, data)?;
                 devices.io_apic.write(offset, value, &mut devices.apics).map(|()| None)
+            } else if devices.pc.as_mut().is_some_and(|pc| pc.write_memory(address, data)) {
+                Ok(None)
             } else {
                 devices.pci.memory_write(address, data)
             }
@@ -204,7 +226,9 @@ impl Devices {
 
     /// The vector that the CPU takes now, which becomes in-service.
     pub(crate) fn acknowledge_interrupt(&mut self, now: u64) -> Option<u8> {
-        self.access(now, |devices| devices.apics.local_mut().acknowledge())
+        self.access(now, |devices| {
+            devices.acknowledge_pic().or_else(|| devices.apics.local_mut().acknowledge())
+        })
     }
 }
 
@@ -215,6 +239,9 @@ impl Devices {
             self.clock.advance(now);
             self.settle();
         }
+        if self.pc.as_mut().is_some_and(|pc| pc.advance(now)) {
+            self.settle();
+        }
         let result = action(self);
         self.settle();
         result
@@ -223,11 +250,14 @@ impl Devices {
     /// Carries the devices' signals to the local APICs, and caches what that means for the running CPU.
     fn settle(&mut self) {
         let Self { apics: apic, io_apic, .. } = self;
-        if self.serial.take_interrupt() {
-            io_apic.set_input(layout::SERIAL_INTERRUPT, true, apic);
+        let (serial_rose, clock_is_high) = (self.serial.take_interrupt(), self.clock.interrupts());
+        if let Some(pc) = &mut self.pc {
+            pc.carry_lines((serial_rose, clock_is_high), io_apic, apic);
+        } else {
+            io_apic.set_input(layout::SERIAL_INTERRUPT, serial_rose, apic);
             io_apic.set_input(layout::SERIAL_INTERRUPT, false, apic);
+            io_apic.set_input(layout::CLOCK_INTERRUPT, clock_is_high, apic);
         }
-        io_apic.set_input(layout::CLOCK_INTERRUPT, self.clock.interrupts(), apic);
         self.pci.signal(io_apic, apic);
         self.interrupt_waits = self.has_vector_for(self.apics.running);
         self.signal = self.apics.local().signals.next();
@@ -235,12 +265,13 @@ impl Devices {
     }
 
     fn has_vector_for(&self, cpu: usize) -> bool {
-        self.apics.all[cpu].deliverable().is_some()
+        self.apics.all[cpu].deliverable().is_some() || self.has_pic_vector_for(cpu)
     }
 
     /// The earliest time at which a CPU may get an interrupt from a timer.
     pub(crate) fn deadline_for(&self, cpu: usize) -> Option<u64> {
-        self.apics.all[cpu].deadline().into_iter().chain(self.clock.deadline()).min()
+        let pc = self.pc.as_ref().and_then(|pc| pc.deadline(&self.io_apic));
+        self.apics.all[cpu].deadline().into_iter().chain(self.clock.deadline()).chain(pc).min()
     }
 
     fn read_port_byte(&mut self, port: u16, now: u64) -> u8 {
@@ -249,7 +280,7 @@ impl Devices {
         } else if layout::CLOCK_PORTS.contains(&port) {
             self.clock.read(port - layout::CLOCK_PORTS.start, now)
         } else {
-            power::read(port).unwrap_or(u8::MAX)
+            self.pc.as_mut().and_then(|pc| pc.read(port, now)).or(power::read(port)).unwrap_or(u8::MAX)
         }
     }
 
@@ -259,8 +290,10 @@ impl Devices {
         } else if layout::CLOCK_PORTS.contains(&port) {
             self.clock.write(port - layout::CLOCK_PORTS.start, value, now);
             Ok(None)
+        } else if port == pc::DEBUG_CONSOLE_PORT && self.pc.is_some() {
+            Ok(self.serial.print(value))
         } else {
-            power::write(port, value)
+            self.pc.as_mut().and_then(|pc| pc.write(port, value)).unwrap_or_else(|| power::write(port, value))
         }
     }
 }

@@ -61,6 +61,16 @@ impl Serial {
 
     pub(super) fn write(&mut self, register: u8, value: u8) -> Option<DeviceEvent> {
         self.with_uart(|uart| uart.write(register, value)).expect("neither the output nor the edge can fail");
+        self.fullness()
+    }
+
+    /// Adds to the output what has not passed through the UART.
+    pub(super) fn print(&mut self, byte: u8) -> Option<DeviceEvent> {
+        self.output.push(byte);
+        self.fullness()
+    }
+
+    fn fullness(&self) -> Option<DeviceEvent> {
         (self.output.len() >= OUTPUT_LIMIT).then_some(DeviceEvent::ConsoleFull)
     }
 

@@ -272,7 +272,7 @@ impl LocalApic {
         self.task_priority.max(self.in_service.highest().unwrap_or(0) & 0xf0)
     }
 
-    fn is_destination(&self, destination: Destination) -> bool {
+    pub(super) fn is_destination(&self, destination: Destination) -> bool {
         let in_cluster = |wanted: u32, own: u32, bits: u32| {
             wanted >> bits == own >> bits && wanted & own & ((1 << bits) - 1) != 0
         };

@@ -4,6 +4,7 @@
 mod apic;
 mod clock;
 mod cpus;
+mod pc;
 mod ports;
 mod random;
 mod virtio;
@@ -27,7 +28,7 @@ impl Board {
 
     /// With the first CPU's APIC enabled.
     fn with_cpus(cpus: u8) -> Self {
-        let config = DeviceConfig { virtio: vec![VirtioConfig::file_system("host")] };
+        let config = DeviceConfig { virtio: vec![VirtioConfig::file_system("host")], pc: None };
         let mut board = Self { devices: Devices::new(&config, cpus), now: 0 };
         board.store(APIC + 0xf0, 4, 0x1ff);
         board
