@@ -84,15 +84,16 @@ impl Emitter<'_> {
     /// Most instructions need no change, and so no encoder. Redundant prefixes are left to that, since they
     /// may mean something on the host.
     fn try_verbatim(&mut self, instruction: &Instruction, may_trap: bool) -> bool {
+        if !self.is_64() {
+            return false;
+        }
         let bytes = self.request.path[self.index].bytes;
         let opcode = bytes.as_slice()[usize::from(bytes.as_slice()[0] & 0xf0 == 0x40)];
         let is_prefix =
             matches!(opcode, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
         let stays = |register| host_register(gpr_number(register)) == Some(Reg(gpr_number(register) as u8));
-        let is_verbatim = self.is_64()
-            && !is_prefix
-            && !may_trap
-            && gpr_operands(instruction).all(|(_, register)| stays(register));
+        let is_verbatim =
+            !is_prefix && !may_trap && gpr_operands(instruction).all(|(_, register)| stays(register));
         if is_verbatim {
             self.restore_overflow_for(instruction);
             self.asm.bytes(bytes.as_slice());
