@@ -5,8 +5,7 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use ::replay::Stage;
-use ::replay::trace::{self, Destination, Estimate, EventKind, Field, Format, Request};
+use ::replay::trace::{self, Destination, Estimate, EventKind, Field, Format, Request, SizeCheck};
 use anyhow::bail;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::HumanBytes;
@@ -84,7 +83,8 @@ pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
     events.sort_by_key(|&kind| kind as u8);
     events.dedup();
     let (every, filter) = (args.every.map(NonZeroU64::get), args.accesses.filter());
-    let request = Request { events, every, filter, fields: args.fields.clone(), format: args.format };
+    let (fields, format) = (args.fields.clone(), args.format);
+    let mut request = Request { events, every, filter, fields, format, size_check: None };
     request.check()?;
     let path = args.output.clone().filter(|path| path.as_os_str() != "-");
     match &path {
@@ -95,6 +95,9 @@ pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
         _ => {}
     }
     let destination = path.clone().map_or(Destination::StandardOutput, Destination::File);
+    // Nothing tells what a filter leaves.
+    let may_refuse = !args.force && request.filter.is_empty();
+    request.size_check = destination.room().map(|room| size_check(room, may_refuse));
 
     let progress = Progress::new(args.quiet);
     let opened = args.source.open(progress)?;
@@ -103,7 +106,6 @@ pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
     let bar = Progress::new(args.quiet || !is_file);
     let written = with_resources(&args.symbols, &args.source.database, progress, |resources| {
         opened.on_stage(&args.window, resources, (bar, is_file), |stage| {
-            check_size(stage, &request, &destination, args.force)?;
             Ok(trace::write(stage, &request, destination.clone())?)
         })
     })?;
@@ -118,25 +120,22 @@ pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn check_size(
-    stage: &Stage,
-    request: &Request,
-    destination: &Destination,
-    is_forced: bool,
-) -> anyhow::Result<()> {
-    let Some(room) = destination.room() else { return Ok(()) };
-    let Estimate { events, bytes, is_upper_bound } = Estimate::new(stage, request);
-    let about = if is_upper_bound { "up to about" } else { "about" };
-    let expected = format!(
-        "expect {about} {} events in {}, where {} are free",
-        grouped(events),
-        HumanBytes(bytes),
-        HumanBytes(room)
-    );
-    if bytes > room && !is_forced && request.filter.is_empty() {
-        bail!("{expected}: select less, give --from and --to, --every or -F, or start anyway with --force");
-    } else if bytes > LARGE.min(room / 2) {
-        say(&expected);
-    }
-    Ok(())
+fn size_check(room: u64, may_refuse: bool) -> Box<SizeCheck> {
+    Box::new(move |&Estimate { events, bytes, is_upper_bound }| {
+        let about = if is_upper_bound { "up to about" } else { "about" };
+        let expected = format!(
+            "expect {about} {} events in {}, where {} are free",
+            grouped(events),
+            HumanBytes(bytes),
+            HumanBytes(room)
+        );
+        if bytes > room && may_refuse {
+            return Err(format!(
+                "{expected}: select less, give --from and --to, --every or -F, or start anyway with --force"
+            ));
+        } else if bytes > LARGE.min(room / 2) {
+            say(&expected);
+        }
+        Ok(())
+    })
 }

@@ -22,7 +22,7 @@ mod unit;
 mod variables;
 
 pub use bytes::FileBytes;
-pub use data::{DataNames, Datum, Group, GroupId, Needs, Operands, SeenAccess};
+pub use data::{DataNames, Datum, Group, GroupId, Needs, Operands, SeenAccess, Watch, Watcher};
 pub use elf::{ElfError, ElfLayout, Section, Segment};
 pub use index::{FileId, Function, SourceLine, SourcePath, Span, Symbols};
 pub use kallsyms::{Kallsyms, KernelSymbol};

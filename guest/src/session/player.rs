@@ -166,7 +166,7 @@ impl<'a> Player<'a> {
                     if is_probed && probe.has_arrived(&mut self.scene()) {
                         break;
                     }
-                    let Some(stop) = self.attempt(Some(&mut *probe).filter(|_| is_probed))? else { continue };
+                    let Some(stop) = self.attempt(probe, is_probed)? else { continue };
                     stop
                 }
                 stop => stop,
@@ -208,24 +208,25 @@ impl<'a> Player<'a> {
     }
 
     /// Returns any stop that came of it.
-    fn attempt(&mut self, mut probe: Option<&mut (dyn Probe + '_)>) -> Going<Option<Stop>> {
+    fn attempt(&mut self, probe: &mut dyn Probe, is_probed: bool) -> Going<Option<Stop>> {
         let (next, before) = match self.guest.machine.approach() {
             Ok(next) => (next, self.instructions()),
             Err(stop) => return Ok(Some(stop)),
         };
-        if probe.as_mut().map(|probe| probe.before_attempt(&next, &mut self.scene())).transpose()?
-            == Some(true)
-        {
+        if is_probed && probe.before_attempt(&next, &mut self.scene())? {
             return Ok(None);
         }
         if let Event::Change { at, before: state, change } = self.next_event()
             && (*at, *state) == (before, Check::of(&self.guest.machine, &[]))
         {
+            probe.before_change(change, &mut self.scene());
             self.progress.next += 1;
             return change.apply(&mut self.guest.machine).map(|()| None).ok_or_else(|| self.divergence());
         }
         let (stop, has_completed) = (self.guest.machine.attempt(), self.instructions() != before);
-        probe.into_iter().for_each(|probe| probe.after_attempt(has_completed, &mut self.scene()));
+        if is_probed {
+            probe.after_attempt(has_completed, &mut self.scene());
+        }
         Ok(stop)
     }
 

@@ -30,7 +30,10 @@ pub trait Probe {
         false
     }
 
-    /// Likewise after each stop.
+    /// A [`Player`](super::Player) is about to make a recorded change.
+    fn before_change(&mut self, _: &Change, _: &mut Scene) {}
+
+    /// A [`Player`](super::Player) asks after each stop, and returns if it does.
     fn halts_at_stop(&self) -> bool {
         false
     }

@@ -31,7 +31,7 @@ pub(crate) struct Data {
 
 impl Data {
     #[inline]
-    fn names(&mut self, code: &Code, module: ModuleIndex) -> &mut DataNames {
+    pub(super) fn names(&mut self, code: &Code, module: ModuleIndex) -> &mut DataNames {
         slot(&mut self.names, module)
             .get_or_insert_with(|| DataNames::load(&code.module(module).file, &code.module(module).search))
     }
@@ -65,7 +65,7 @@ impl Data {
 }
 
 #[inline]
-fn slot<T>(list: &mut Vec<Option<T>>, index: usize) -> &mut Option<T> {
+pub(super) fn slot<T>(list: &mut Vec<Option<T>>, index: usize) -> &mut Option<T> {
     if list.len() <= index {
         list.resize_with(index + 1, || None);
     }
@@ -85,7 +85,8 @@ pub(crate) fn seen(
         Mnemonic::Push | Mnemonic::Call => access.is_write,
         mnemonic => mnemonic == Mnemonic::Pop && !access.is_write,
     };
-    let has_operand = instruction.op_kinds().any(|kind| kind == OpKind::Memory);
+    let has_operand =
+        instruction.op_kinds().any(|kind| kind == OpKind::Memory) || instruction.is_string_instruction();
     (has_operand && !is_of_stack && !access.is_automatic).then_some(())?;
     let own = |own: Register, is_used: bool| if is_used { register(own.full_register()) } else { Some(0) };
     let (base, segment) = (instruction.memory_base(), instruction.segment_prefix());
@@ -102,7 +103,7 @@ pub(crate) fn seen(
 }
 
 #[inline]
-fn seen_in(ran: &Ran, site: &Site, access: &Access) -> Option<SeenAccess> {
+pub(super) fn seen_in(ran: &Ran, site: &Site, access: &Access) -> Option<SeenAccess> {
     let index = access.instruction.into();
     let register =
         |register| Some(u64::from_le_bytes(ran.register(index, register, false)?.try_into().ok()?));
@@ -128,7 +129,7 @@ impl View<'_, '_, '_> {
         own.or_else(|| self.global(access))
     }
 
-    pub(crate) fn global(&mut self, access: &Access) -> Option<Datum> {
+    fn global(&mut self, access: &Access) -> Option<Datum> {
         let (module, address) = self.in_module(access.address)?;
         self.known.data.names(&self.known.code, module).global(address, access.size.into())
     }
@@ -148,13 +149,10 @@ impl View<'_, '_, '_> {
     }
 
     #[inline]
-    pub(crate) fn global_variable(&mut self, address: u64) -> Option<VariableId> {
-        let (module, address) = self.in_module(address)?;
-        self.known
-            .data
-            .names(&self.known.code, module)
-            .global_group(address)
-            .map(|group| VariableId { module, group })
+    pub(crate) fn global_variable(&mut self, access: &Access) -> Option<VariableId> {
+        let (module, address) = self.in_module(access.address)?;
+        let names = self.known.data.names(&self.known.code, module);
+        names.global_group(address, access.size.into()).map(|group| VariableId { module, group })
     }
 
     /// The module whose code or static data is there, and the address that its symbols have for that.

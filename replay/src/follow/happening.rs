@@ -32,6 +32,8 @@ pub(crate) enum Happening {
         value: u64,
         address: Option<u64>,
     },
+    /// An injected fault is about to set the instruction pointer. One that returns has set the stack pointer.
+    Diverted,
     Task(TaskEvent),
     /// Another thread runs, or the same counts in another table.
     Moved {

@@ -16,6 +16,7 @@ mod view;
 use std::sync::Arc;
 
 use guest::linux::ObserverError;
+use guest::recording::Change;
 use guest::session::{NoProbe, Probe, Scene};
 use tracer::{Approached, Budget, Detail, Log, LoggedPath, Ran, Stop};
 
@@ -166,6 +167,14 @@ impl<S: Sink> Probe for Follower<'_, '_, S> {
     }
 
     fn after_attempt(&mut self, _: bool, _: &mut Scene) {}
+
+    fn before_change(&mut self, change: &Change, scene: &mut Scene) {
+        self.catch_up_or_fail(None, scene);
+        if matches!(change, Change::Ip(_)) && self.failure.is_none() {
+            self.failure =
+                self.sink.happen(&mut View::new(scene, &mut self.known), &Happening::Diverted).err();
+        }
+    }
 
     fn halts_at_stop(&self) -> bool {
         self.failure.is_some()

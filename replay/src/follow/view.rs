@@ -144,11 +144,16 @@ impl<'v, 's, 'a> View<'v, 's, 'a> {
         Some(std::mem::replace(&mut self.running, next))
     }
 
+    /// That of the one that has just been made. The kernel reads only eax.
+    pub(crate) fn system_call_number(&self) -> u64 {
+        self.scene.machine.gpr(Gpr::Rax) & u64::from(u32::MAX)
+    }
+
     pub(super) fn note_mappings(&mut self, happening: &Happening) {
         use Sysno::*;
         match happening {
             Happening::SystemCall(_) => {
-                let call = self.scene.machine.gpr(Gpr::Rax).try_into().ok().and_then(Sysno::new);
+                let call = self.system_call_number().try_into().ok().and_then(Sysno::new);
                 self.is_mapping = matches!(
                     call,
                     Some(mmap | munmap | mremap | mprotect | brk | shmat | shmdt | execve | execveat)

@@ -93,10 +93,30 @@ pub struct CallGraph<'a> {
 
 impl<'a> CallGraph<'a> {
     pub fn new(stage: &'a Stage) -> Result<Self, Error> {
+        let graph = Self::collect(stage)?;
+        let has_run = graph.tree.nodes.iter().any(|node| node.weight != 0);
+        has_run.then_some(graph).ok_or_else(|| super::nothing(stage, false))
+    }
+
+    fn collect(stage: &'a Stage) -> Result<Self, Error> {
         let mut collector = Collector { stacks: Stacks::new(true, true), arcs: FxHashMap::default() };
         let (code, _) = follow(stage, &mut collector)?;
-        let tree = collector.stacks.tree.filter(|tree| tree.nodes.iter().any(|node| node.weight != 0));
-        Ok(Self { code, tree: tree.ok_or_else(|| super::nothing(stage, false))?, arcs: collector.arcs })
+        Ok(Self { code, tree: collector.stacks.tree.unwrap_or_default(), arcs: collector.arcs })
+    }
+
+    /// What the stack of a selected instruction takes as text.
+    pub(crate) fn mean_stack_bytes(stage: &'a Stage) -> Result<u64, Error> {
+        let (Self { code, tree, .. }, mut instructions, mut bytes) = (Self::collect(stage)?, 0, 0);
+        for (depth, node, total) in tree.walk(|function| function) {
+            match depth {
+                0 => instructions += u128::from(total),
+                1..=Tree::SHOWN_DEPTH => {
+                    bytes += u128::from(total) * (code.function(node.function).title.len() as u128 + 1)
+                }
+                _ => {}
+            }
+        }
+        Ok((bytes / instructions.max(1)).try_into().unwrap_or(u64::MAX))
     }
 
     /// A row for each function. An instruction counts once for a function, however often that is on its stack.
@@ -111,7 +131,9 @@ impl<'a> CallGraph<'a> {
             *inclusive += if *own_depth == 0 { total } else { 0 };
             (*own, *own_depth) = (*own + node.weight, *own_depth + 1);
         }
-        for (&(_, start), arc) in &self.arcs {
+        // A thread starts in the middle of the function that has made it.
+        let is_call = |&(from, start): &(Option<_>, _)| from.is_some() || self.code.source(start).is_entry;
+        for (&(_, start), arc) in self.arcs.iter().filter(|(ends, _)| is_call(ends)) {
             rows.entry(self.code.source(start).function).and_modify(|[.., calls]| *calls += arc.count);
         }
 

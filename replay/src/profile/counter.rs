@@ -227,7 +227,7 @@ impl Counter {
             By::Site | By::Table => self.table.map(|(_, index)| index),
             By::Variable => {
                 let variable =
-                    view.global_variable(access.address).or_else(|| view.operand_variable(ran, site, access));
+                    view.global_variable(access).or_else(|| view.operand_variable(ran, site, access));
                 let next = self.variables.len();
                 Some(
                     self.variables
@@ -271,8 +271,7 @@ impl<const IS_BY_SITE: bool> Sink for Counting<'_, IS_BY_SITE> {
     type Note = Note;
 
     fn detail(&self) -> Detail {
-        let has_names = self.0.by == By::Variable
-            || self.0.sieve.as_ref().is_some_and(|it| !it.filter.variables.is_empty());
+        let has_names = self.0.by == By::Variable || self.0.sieve.as_ref().is_some_and(Sieve::has_variables);
         let accesses = self.0.simulator.is_some() || !matches!(self.0.by, By::Site | By::Table);
         Detail { accesses, address_registers: has_names, ..Detail::default() }
     }

@@ -15,8 +15,6 @@ const ROW: usize = 17;
 const TOP: usize = 50;
 const LETTER: f64 = 6.7;
 const NARROWEST: f64 = 0.2;
-/// Deeper frames are left out, as they would make a picture that nothing can show.
-const MAX_DEPTH: usize = 1000;
 
 #[expect(clippy::cast_possible_truncation, reason = "a number of letters is rounded down")]
 pub(super) fn draw(tree: &Tree, code: &Code) -> String {
@@ -28,8 +26,11 @@ pub(super) fn draw(tree: &Tree, code: &Code) -> String {
         let start = starts[depth];
         starts.truncate(depth);
         starts.extend([start + total, start]);
-        if pixels(total) >= NARROWEST && depth < MAX_DEPTH {
+        if pixels(total) >= NARROWEST && depth <= Tree::SHOWN_DEPTH {
             frames.push((depth, start, total, code.function(node.function)));
+        }
+        if depth == Tree::SHOWN_DEPTH && pixels(total - node.weight) >= NARROWEST {
+            frames.push((depth + 1, start, total - node.weight, code.function(code.word(Tree::DEEPER))));
         }
     }
 
@@ -37,7 +38,7 @@ pub(super) fn draw(tree: &Tree, code: &Code) -> String {
     let (height, command) =
         (TOP + ROW * (rows + 1), markup(&shell_line(&code.stage.recording.run.info.command)));
     let mut svg = format!(
-        "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 {WIDTH} {height}\" font-family=\"monospace\" font-size=\"11\">\n\
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{WIDTH}\" height=\"{height}\" viewBox=\"0 0 {WIDTH} {height}\" font-family=\"monospace\" font-size=\"11\">\n\
          <style>g:hover rect {{ stroke: #000 }}</style>\n<rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n\
          <text x=\"{MARGIN}\" y=\"20\" font-size=\"15\">{command}</text>\n\
          <text x=\"{MARGIN}\" y=\"38\">{} instructions. User code is orange, and the kernel's is blue and ends in _[k].</text>\n",

@@ -2,8 +2,15 @@
 
 use iced_x86::{Decoder, DecoderOptions, InstructionInfoFactory, OpAccess};
 
+use super::fields::Name;
 use super::{EventKind, Request};
+use crate::Error;
+use crate::follow::stacks::Tree;
 use crate::follow::{Flow, Stage};
+use crate::profile::CallGraph;
+
+/// With no more events than this, even the deepest stacks take only a few hundred megabytes.
+const FEW_EVENTS: u64 = 10_000_000 / Tree::SHOWN_DEPTH as u64;
 
 pub struct Estimate {
     pub events: u64,
@@ -14,7 +21,8 @@ pub struct Estimate {
 
 impl Estimate {
     /// It leaves out the rare events, and takes a `rep` instruction for one element.
-    pub fn new(stage: &Stage, request: &Request) -> Self {
+    /// Only a replay tells how long the stacks are.
+    pub(super) fn new(stage: &Stage, request: &Request) -> Result<Self, Error> {
         let (mut by_kind, mut info) = ([0u64; EventKind::ALL.len()], InstructionInfoFactory::new());
         for module in &stage.modules {
             for row in &module.selected {
@@ -57,6 +65,9 @@ impl Estimate {
             events += own;
             bytes = bytes.saturating_add(own.saturating_mul(request.format.bytes_per_event(request, kind)));
         }
-        Self { events, bytes, is_upper_bound: !request.filter.is_empty() || stage.is_narrowed }
+        if events > FEW_EVENTS && request.fields.iter().flatten().any(|field| field.name == Name::Stack) {
+            bytes = bytes.saturating_add(events.saturating_mul(CallGraph::mean_stack_bytes(stage)?));
+        }
+        Ok(Self { events, bytes, is_upper_bound: !request.filter.is_empty() || stage.is_narrowed })
     }
 }

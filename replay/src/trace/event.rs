@@ -103,7 +103,7 @@ pub(super) enum What<'e> {
     },
     SystemReturn {
         number: u64,
-        result: i64,
+        result: Option<i64>,
     },
     /// With the address of a page fault.
     Interrupt {

@@ -29,7 +29,11 @@ pub struct Request {
     /// `None` for the format's usual ones.
     pub fields: Option<Vec<Field>>,
     pub format: Format,
+    /// Hears how large the trace will be before it is written, and may refuse it with a message.
+    pub size_check: Option<Box<SizeCheck>>,
 }
+
+pub type SizeCheck = dyn Fn(&Estimate) -> Result<(), String>;
 
 impl Request {
     fn has(&self, kind: EventKind) -> bool {
@@ -60,6 +64,9 @@ pub struct Written {
 
 /// A trace that a signal ends early is whole as far as it goes.
 pub fn write(stage: &Stage, request: &Request, destination: Destination) -> Result<Written, Error> {
+    if let Some(check) = &request.size_check {
+        check(&Estimate::new(stage, request)?).map_err(Error::Refused)?;
+    }
     let mut out = Output::new(destination);
     let events = formats::write(stage, request, &mut out)?;
     if events == 0 {

@@ -11,7 +11,7 @@ use symbols::Datum;
 
 use super::event::{Event, Jump, Operand, What};
 use super::fields::Name;
-use crate::follow::stacks::Stacks;
+use crate::follow::stacks::{Stacks, Tree};
 use crate::follow::{Cause, Code, SiteId};
 
 pub(super) enum Value<'v> {
@@ -93,9 +93,13 @@ impl Values {
                 code.line(site).map_or(Value::Null, |(file, _)| Value::Text(file.to_string_lossy()))
             }
             Name::Line => Value::number(code.line(site).map(|(_, line)| line)),
-            Name::Stack => Value::Texts(
-                stacks.into_iter().flat_map(Stacks::functions).map(|it| code.function(it).title).collect(),
-            ),
+            Name::Stack => {
+                let mut functions = stacks.into_iter().flat_map(Stacks::functions);
+                let mut names: Vec<_> =
+                    functions.by_ref().take(Tree::SHOWN_DEPTH).map(|it| code.function(it).title).collect();
+                names.extend(functions.next().map(|_| Tree::DEEPER.into()));
+                Value::Texts(names)
+            }
             Name::Instruction => {
                 self.instruction(code, site).map_or(Value::Absent, |text| Value::Text(text.into()))
             }
@@ -170,7 +174,7 @@ fn of_kind<'v>(name: Name, code: &'v Code, what: &'v What) -> Value<'v> {
             Value::Texts(arguments.map(|it| format!("{it:#x}").into()).into())
         }
         (Name::Path, SystemCall { path, .. }) => Value::text(*path).or_absent(),
-        (Name::Result, SystemReturn { result, .. }) => Value::Number(*result),
+        (Name::Result, SystemReturn { result, .. }) => result.map_or(Value::Null, Value::Number),
 
         (Name::Kind, Interrupt { cause: Cause::Device, .. }) => Value::Word("device"),
         (Name::Kind, Interrupt { cause: Cause::Exception(_), .. }) => Value::Word("exception"),

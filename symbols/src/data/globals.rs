@@ -27,6 +27,11 @@ pub(super) struct Global {
 }
 
 impl Global {
+    /// `None` if it takes the symbol at its address to tell.
+    pub(super) fn size(&self, types: &Types) -> Option<u64> {
+        self.size.or_else(|| types.size(self.id.filter(|&id| !types.is_open(id))?))
+    }
+
     pub(super) fn root(&self) -> Option<Root> {
         Some(Root {
             text: self.name.clone(),
@@ -76,6 +81,11 @@ impl Globals {
         let last = index.last_at(address)?;
         let (chosen, size) = (*index.chosen[last].get_or_init(|| choose(types, &index.all[..=last])))?;
         (address - index.starts[last] < size).then_some((&index.all[chosen], size))
+    }
+
+    /// A variable can be there twice: from DWARF, and as a symbol.
+    pub(super) fn all(&self, types: &Types, image: &Image) -> &[Global] {
+        &self.index.get_or_init(|| self.read(types, image)).all
     }
 
     fn read(&self, types: &Types, image: &Image) -> Index {

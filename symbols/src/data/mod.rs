@@ -5,6 +5,7 @@
 //! expression that a debugger, stopped at the instruction, evaluates to the operand; in doubt there is none.
 
 mod entries;
+mod expression;
 mod functions;
 mod globals;
 mod groups;
@@ -17,6 +18,7 @@ mod roots;
 mod scopes;
 mod statics;
 mod types;
+mod watch;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -32,7 +34,7 @@ use self::groups::Groups;
 pub use self::groups::{Group, GroupId};
 use self::image::Image;
 use self::locations::{Frame, Locations};
-use self::machine::{Flow, Patches, State, writes};
+use self::machine::{Flow, Moment, Patches, State, writes};
 use self::naming::{Hiding, View};
 use self::operands::Memory;
 pub use self::operands::Operands;
@@ -40,6 +42,7 @@ use self::scopes::Scopes;
 pub(crate) use self::statics::{Storage, data_symbols, statics};
 use self::types::{Format, Wanted};
 pub(crate) use self::types::{Kind, Member, TypeId, Types};
+pub use self::watch::{Watch, Watcher};
 use crate::load::checked_image;
 use crate::search::Search;
 use crate::{ModuleFile, SearchOptions};
@@ -154,30 +157,40 @@ impl DataNames {
 
     /// Names nothing unless `executed_bytes` start with the instruction that the file has at `address`.
     pub fn operands(&mut self, address: u64, executed_bytes: &[u8]) -> Operands {
-        self.find_operands(address, executed_bytes).unwrap_or_default()
+        let reads = |access| !matches!(access, OpAccess::None | OpAccess::Write | OpAccess::CondWrite);
+        let found = self.at_instruction(address, executed_bytes, |before, moment, (function, groups)| {
+            let (instruction, mut factory) = (&moment.decoded.instruction, InstructionInfoFactory::new());
+            let (info, uses_stack) = (factory.info(instruction), instruction.is_stack_instruction());
+            let mut operands = Operands { uses_stack, ..Operands::default() };
+            if !info.used_memory().is_empty() {
+                operands.memory = before.memory(moment, groups).unwrap_or_default();
+            }
+            if instruction.flow_control() == FlowControl::Next && moment.has_next {
+                let after = function.view(before.module, &moment.after, instruction.next_ip());
+                operands.written = after.registers(instruction, info, writes);
+            }
+            operands.read = View { after_store: None, ..before }.registers(instruction, info, reads);
+            operands
+        });
+        found.unwrap_or_default()
     }
 
-    fn find_operands(&mut self, address: u64, executed_bytes: &[u8]) -> Option<Operands> {
+    /// Asks the view that the instruction's accesses have.
+    fn at_instruction<T>(
+        &mut self,
+        address: u64,
+        executed_bytes: &[u8],
+        ask: impl FnOnce(View, &Moment, (&Analysis, &mut Groups)) -> T,
+    ) -> Option<T> {
         let id = self.analyse(address)?;
         let (module, function) = (&self.module, self.analysed.get(&id)?.as_ref()?);
         let moment =
             function.flow.at(address).filter(|it| it.decoded.ran_as(executed_bytes, &module.image))?;
         let (instruction, mut factory) = (&moment.decoded.instruction, InstructionInfoFactory::new());
-        let (info, next) = (factory.info(instruction), instruction.next_ip());
-        let reads = |access| !matches!(access, OpAccess::None | OpAccess::Write | OpAccess::CondWrite);
-
-        let mut before = function.view(module, &moment.before, address);
-        let mut operands = Operands { uses_stack: instruction.is_stack_instruction(), ..Operands::default() };
-        operands.read = before.registers(instruction, info, reads);
-        if instruction.flow_control() == FlowControl::Next && moment.has_next {
-            operands.written =
-                function.view(module, &moment.after, next).registers(instruction, info, writes);
-        }
-        if !info.used_memory().is_empty() {
-            before.after_store = info.used_memory().iter().any(|it| writes(it.access())).then_some(next);
-            operands.memory = before.memory(&moment, &mut self.groups).unwrap_or_default();
-        }
-        Some(operands)
+        let is_store = factory.info(instruction).used_memory().iter().any(|it| writes(it.access()));
+        let after_store = is_store.then_some(instruction.next_ip());
+        let view = View { after_store, ..function.view(module, &moment.before, address) };
+        Some(ask(view, &moment, (function, &mut self.groups)))
     }
 
     /// Sees to it that the function at `address` is in `analysed`.
@@ -246,9 +259,13 @@ impl DataNames {
         self.static_datum(address, size, None)
     }
 
-    /// That of the smallest part of a static variable that holds the byte.
-    pub fn global_group(&mut self, address: u64) -> Option<GroupId> {
-        self.static_group(address, Wanted::Holder)
+    /// The group of that part. If there is none, that of the smallest that holds the access, as far as it lies in
+    /// the variable where it starts.
+    pub fn global_group(&mut self, address: u64, size: u64) -> Option<GroupId> {
+        self.static_group(address, Wanted::Bytes(size)).or_else(|| {
+            let (global, whole) = self.module.global(address)?;
+            self.static_group(address, Wanted::Holder(size.min(whole - (address - global.address))))
+        })
     }
 
     /// Where the module has static data, in order.
@@ -288,6 +305,6 @@ impl DataNames {
         global
             .group
             .get_or_init(group)
-            .filter(|_| wanted == Wanted::Holder || offset == 0 && wanted.size() <= whole)
+            .filter(|_| matches!(wanted, Wanted::Holder(_)) || offset == 0 && wanted.size() <= whole)
     }
 }

@@ -42,6 +42,7 @@ pub(super) enum Memory {
 /// How to get the offset of an access in an object: the number is added last.
 #[derive(Clone, Copy)]
 pub(super) enum Offset {
+    Known(i64),
     /// The base register is the index.
     IsBase(i64),
     FromBase(i64),
@@ -52,6 +53,7 @@ pub(super) enum Offset {
 impl Offset {
     pub(super) fn of(self, seen: &SeenAccess) -> i64 {
         let (number, added) = match self {
+            Self::Known(added) => (0, added),
             Self::IsBase(added) => (seen.base, added),
             Self::FromBase(added) => (seen.address.wrapping_sub(seen.base), added),
             Self::FromStackPointer(added) => (seen.address.wrapping_sub(seen.stack_pointer), added),
@@ -82,6 +84,7 @@ impl Operands {
             Memory::Nameless | Memory::Fixed { .. } => {}
             Memory::Static { is_in_segment, .. } => needs.segment_base = *is_in_segment,
             Memory::Within(objects) => objects.iter().for_each(|(_, offset)| match offset {
+                Offset::Known(_) => {}
                 Offset::IsBase(_) | Offset::FromBase(_) => needs.base = true,
                 Offset::FromStackPointer(_) => needs.stack_pointer = true,
                 Offset::FromFramePointer(_) => needs.frame_pointer = true,
@@ -184,12 +187,7 @@ impl View<'_> {
         let (constant, mut indexed): (Vec<_>, Vec<_>) = anchors.into_iter().partition(is_constant);
         let mut named = self.name_at(address, &constant, Wanted::Bytes(size), MAX_LOADS);
         if named.is_none() {
-            let base = moment.before.register(instruction.memory_base());
-            let offset = |start: Sum| {
-                let from_base = || Some(Offset::FromBase(base?.distance(start)?));
-                let is_base = || Some(Offset::IsBase(address.minus(start)?.distance(base?)?));
-                from_base().or_else(|| self.in_frame(start)).or_else(is_base)
-            };
+            let offset = |start| self.measure(moment, address, start);
             let by_index = self.name_at(address, &indexed, Wanted::Bytes(size), MAX_LOADS);
             if self.is_in_frame(address) {
                 // How far rsp is from rbp is not always known.
@@ -208,8 +206,16 @@ impl View<'_> {
         Some(Memory::Fixed { size, datum: Box::new(named.datum(types)?), group: groups.of(types, &named)? })
     }
 
-    /// How to find an offset from `start`, if that is in the frame.
-    fn in_frame(&self, start: Sum) -> Option<Offset> {
+    /// How to find the offset of the operand at `address` from `start`, with the registers that a run has.
+    pub(super) fn measure(&self, moment: &Moment, address: Sum, start: Sum) -> Option<Offset> {
+        let base = moment.before.register(moment.decoded.instruction.memory_base());
+        let from_base = || Some(Offset::FromBase(base?.distance(start)?));
+        let is_base = || Some(Offset::IsBase(address.minus(start)?.distance(base?)?));
+        from_base().or_else(|| self.in_frame(start)).or_else(is_base)
+    }
+
+    /// The same, if `start` is in the frame.
+    pub(super) fn in_frame(&self, start: Sum) -> Option<Offset> {
         let from = |slot: usize| {
             self.frame.state.registers[slot].distance(start).filter(|_| self.is_in_frame(start))
         };

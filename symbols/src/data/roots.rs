@@ -7,7 +7,7 @@ use super::types::{Index, Kind, Part, Step, TypeId, Types, Wanted};
 
 /// An unscaled index that leads further is more likely the distance to another object, which compilers use
 /// to walk two arrays with one register.
-const NEAR: i64 = 1 << 16;
+pub(super) const NEAR: i64 = 1 << 16;
 
 /// An object from which names start.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -66,7 +66,7 @@ fn a_module_has_names_for_its_own_data() {
     );
     assert_eq!(load.value(&[0; 2]), None);
     assert_eq!(file.names.global(totals + 16, 1), None);
-    let group = file.names.global_group(totals + 37).unwrap();
+    let group = file.names.global_group(totals + 37, 1).unwrap();
     assert_eq!(file.names.group(group).expression, "totals.load[][]");
 }
 
@@ -112,7 +112,7 @@ fn without_dwarf_the_symbol_table_names_whole_variables() {
     assert_eq!((&*counter.expression, &counter.type_name, counter.value(&[0; 4])), ("counter", &None, None));
     let inside = file.symbol("table").0 + 24;
     assert_eq!(file.names.global(inside, 8), None);
-    let group = file.names.global_group(inside).unwrap();
+    let group = file.names.global_group(inside, 1).unwrap();
     assert_eq!(file.names.group(group).expression, "table");
 }
 
@@ -154,6 +154,8 @@ fn damage_causes_no_panic() {
                 }
             }
             let mut names = load(FileBytes::new(bytes));
+            let watcher =
+                symbols::Watcher::new(&names, &["totals.load", "xy->max_y", "p[]"].map(str::to_owned));
             for (instruction, bytes) in &code {
                 let operands = names.operands(instruction.ip(), bytes);
                 let (address, size) = (instruction.memory_displacement64(), 1 << random.u32(..5));
@@ -167,7 +169,9 @@ fn damage_causes_no_panic() {
                 let data = [names.memory(&operands, &seen), names.global(address, size)];
                 data.iter().flatten().for_each(|datum| drop(datum.value(&[0x80; 64])));
                 names.memory_group(&operands, &seen);
-                names.global_group(address);
+                names.global_group(address, size);
+                watcher.has_static(&names, address, size);
+                watcher.watch(&mut names, instruction.ip(), bytes).has(&names, &seen);
             }
         }
     }

@@ -101,3 +101,21 @@ fn a_trace_that_would_fill_the_disk_says_so_first() {
             .unwrap();
     assert!(events.abs_diff(2 * each_round) < each_round / 25 && words.contains("TiB"), "{said}");
 }
+
+#[test]
+fn the_expected_size_has_the_stacks() {
+    let name = "long".repeat(600);
+    let project = recorded("deep", &["-O0", &format!("-Ddown={name}")]);
+    let bytes = |options: &str| {
+        let said =
+            project.script(&format!("ulimit -f 1000; ! ringcov trace --module ./deep {options} -o out 2>&1"));
+        let size = said.split_once(" events in ").and_then(|(_, rest)| rest.split_once(" GiB"));
+        size.unwrap_or_else(|| panic!("{said}")).0.parse::<f64>().unwrap() * f64::from(1 << 30)
+    };
+    // Folded, there is a line for each depth up to 1,000. An instruction has 900 of those frames on average.
+    let events = super::sum(&project.query("profile --module ./deep"), "instructions") as f64;
+    for (options, frames) in [("--format folded", 500_000.0), ("-F stack", 900.0 * events)] {
+        let ratio = bytes(options) / (frames * name.len() as f64);
+        assert!((0.98..1.02).contains(&ratio), "{options}: {ratio}");
+    }
+}

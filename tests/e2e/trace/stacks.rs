@@ -1,8 +1,8 @@
 //! Call stacks, and what is made of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{stacks, sum};
+use super::{recorded, stacks, sum};
 use crate::support::Project;
 
 /// A call of `work` takes this many instructions.
@@ -146,4 +146,86 @@ fn recursion_counts_once() {
     let deep = rows.iter().find(|row| row["function"] == "deep").unwrap();
     // Only the way to `longjmp` comes on top, through the linker's stubs.
     assert_eq!((&deep["calls"], &deep["inclusive"]), (&4.into(), &deep["instructions"]));
+}
+
+#[test]
+fn an_exception_ends_the_frames_that_it_leaves() {
+    let project = Project::new();
+    project.run(&["--record"], &[&project.compile("trace/throws.cc", &["-O2"])]).success();
+    let expected = [
+        ("main;catcher;rethrower;passer;thrower;thrower;work", 1),
+        ("main;catcher;rethrower;passer;thrower;work", 1),
+        ("main;catcher;rethrower;work", 1),
+        ("main;catcher;work", 2),
+        ("main;work", 1),
+    ];
+    let cost = cost_of_work(&project);
+    assert_eq!(
+        folded(&project, "--function work"),
+        expected.map(|(stack, calls)| (stack.to_owned(), calls * cost)).into()
+    );
+}
+
+#[test]
+fn a_call_that_is_interrupted_in_the_plt_goes_on() {
+    let project = recorded("stubs", &["-O2", "-fno-builtin", "-Wl,-z,now"]);
+    let interrupts = project.query("trace -e interrupt --module ./stubs --from spin -F function");
+    assert!(interrupts.iter().filter(|event| event["function"].is_null()).count() > 10);
+
+    let stacks = folded(&project, "--process stubs --ring user");
+    let own = stacks.keys().filter(|stack| stack.starts_with("main;spin"));
+    assert_eq!(
+        own.map(|stack| stack.split(";[signal]").next().unwrap()).collect::<BTreeSet<_>>(),
+        ["main;spin", "main;spin;by_tail_call", "main;spin;by_tail_call;abs", "main;spin;labs"].into()
+    );
+    let rows = project.query("profile --inclusive --process stubs --ring user");
+    for function in ["abs", "labs"] {
+        assert_eq!(rows.iter().find(|row| row["function"] == function).unwrap()["calls"], 300_000);
+    }
+    let callers =
+        "ringcov trace -e call --module libc.so.6 --function abs -F event,function | grep ^call | uniq -c";
+    assert_eq!(project.script(callers).trim(), "300000 call by_tail_call");
+}
+
+#[test]
+fn the_top_of_a_very_deep_stack_is_one_frame() {
+    let project = recorded("deep", &["-O0"]);
+    let stacks = folded(&project, "--function down --module ./deep");
+    let all = sum(&project.query("profile --function down --module ./deep"), "instructions");
+    assert!(stacks.len() <= 1000 && stacks.values().sum::<u64>() == all);
+    let (_, deeper) = stacks.iter().find(|(stack, _)| stack.ends_with(";down;[deeper]")).unwrap();
+    project.script("ringcov profile --function down --module ./deep --flamegraph flames.svg");
+    assert!(
+        project.read("flames.svg").replace(',', "").contains(&format!("[deeper]: {deeper} instructions"))
+    );
+}
+
+#[test]
+fn a_function_that_a_fault_returns_from_is_called_and_left() {
+    let project = Project::new();
+    let program = project.compile("trace/returns.c", &["-O2"]);
+    let calls = || {
+        let line = "ringcov trace -e call --module ./returns --from mid -F event,target_function,depth";
+        project.script(&format!("{line} | grep -E ' (main|mid|leaf|work|by_tail_call) '"))
+    };
+    project.run(&["--record"], &[&program]).success();
+    let expected = calls();
+    assert_eq!(expected.matches("call leaf").count(), 3);
+    project.script("ringcov inject --record --at 'leaf#2' --return 7 --at 'leaf#3' --return 7 -- ./returns");
+    assert_eq!(sum(&project.query("profile --function leaf"), "count"), 1);
+    assert_eq!(calls(), expected);
+}
+
+#[test]
+fn the_start_of_a_thread_is_no_call() {
+    let project = stacks();
+    let rows = project.query("profile --inclusive --process stacks --ring user");
+    let counts = project.query("profile --process stacks --ring user");
+    let differing = rows.iter().filter(|row| {
+        let is_same =
+            |other: &&serde_json::Value| ["function", "module"].iter().all(|&key| other[key] == row[key]);
+        row["function"].is_string()
+            && row["calls"].as_u64() > counts.iter().find(is_same).unwrap()["count"].as_u64()
+    });
+    assert_eq!(differing.collect::<Vec<_>>(), [&serde_json::Value::Null; 0]);
 }

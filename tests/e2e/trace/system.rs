@@ -1,6 +1,6 @@
 //! System calls, interrupts and processes.
 
-use super::{address, stacks, sum};
+use super::{address, recorded, stacks, sum};
 use crate::support::Project;
 
 #[test]
@@ -56,5 +56,24 @@ fn processes_and_interrupts_are_those_that_were_counted() {
     assert_eq!(
         interrupts.iter().filter(|event| event["kind"] == "device").count() as u64,
         sum(&entries, "count")
+    );
+}
+
+#[test]
+fn a_result_is_what_the_program_gets_when_a_signal_cuts_in() {
+    let project = recorded("interrupted", &[]);
+    let events = project.query("trace -e syscall --process interrupted --from main --to finish");
+    let results = events.iter().filter(|event| {
+        let names = ["write", "rt_sigsuspend", "read", "getppid"];
+        event["event"] == "syscall-return" && names.iter().any(|name| event["name"] == *name)
+    });
+    let lines = results.map(|event| format!("{} {}\n", event["name"].as_str().unwrap(), event["result"]));
+    assert_eq!(lines.collect::<String>(), project.ringcov(&["replay", "--quiet"]).success().text());
+    let text = project.script("ringcov trace -e syscall");
+    assert!(
+        text.contains(" read = ?\n")
+            && text.contains(" execve = 0\n")
+            && text.contains(" rt_sigreturn = ?\n"),
+        "{text}"
     );
 }

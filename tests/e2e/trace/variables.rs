@@ -4,7 +4,7 @@ use std::fs::File;
 
 use serde_json::Value;
 
-use super::{RINGCOV, address, recorded};
+use super::{RINGCOV, address, hexadecimal, recorded, sum};
 use crate::support::{Project, finish};
 
 const ORACLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/symbols/tests/variables/oracle.py");
@@ -110,5 +110,51 @@ fn ptwrite_is_traced_with_its_variable() {
                 .script("ringcov trace -e mem --variable 'xy->max_y' --module ./bounds")
                 .contains(": 0x7  xy->max_y (int) = 7\n")
         );
+    }
+}
+
+fn wide() -> Project {
+    recorded("wide", &["-O2", "-mstringop-strategy=rep_8byte"])
+}
+
+#[test]
+fn a_variable_has_the_accesses_that_cover_a_byte_of_it() {
+    let project = wide();
+    let trace = "trace -e mem --module ./wide -F n,function,access,data_address,size";
+    let all = project.query(trace);
+    let printed = project.ringcov(&["replay", "--quiet"]).success().text();
+    assert_eq!(printed.lines().count(), 14);
+    for line in printed.lines() {
+        let [name, scope, start, size] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
+        let (start, size) = (hexadecimal(start), size.parse::<u64>().unwrap());
+        let covers = |event: &&Value| {
+            let own = address(&event["data_address"]);
+            let has_byte = own < start + size && start < own + event["size"].as_u64().unwrap();
+            has_byte && (scope == "-" || event["function"] == scope)
+        };
+        let expected: Vec<_> = all.iter().filter(covers).cloned().collect();
+        assert_eq!(project.query(&format!("{trace} --variable {name}")), expected, "{name}");
+        if name.ends_with(']') {
+            let rows = project.query(&format!("profile --by page --module ./wide --variable {name}"));
+            assert_eq!(sum(&rows, "accesses"), expected.len() as u64, "{name}");
+        }
+    }
+    let untouched = "config.fourth config.none table[12] table[16] p row".replace(' ', " --variable ");
+    let line = format!("{trace} --function by_pointer --function by_vector --variable {untouched}");
+    project.ringcov(&line.split(' ').collect::<Vec<_>>()).exited(2).says("has no mem event");
+}
+
+#[test]
+fn a_wide_access_counts_for_what_holds_it() {
+    let project = wide();
+    for (function, expected) in [
+        ("from_the_start", "config"),
+        ("in_the_middle", "config"),
+        ("by_vector", "table[]"),
+        ("by_string", "big[]"),
+    ] {
+        let rows = project.query(&format!("profile --by variable --module ./wide --function {function}"));
+        let written = rows.iter().filter(|row| row["writes"] != 0).map(|row| &row["variable"]);
+        assert_eq!(written.collect::<Vec<_>>(), [expected], "{function}");
     }
 }

@@ -165,7 +165,8 @@ impl Detail {
         info: &mut InstructionInfoFactory,
     ) -> [Vec<Register>; 2] {
         let (mut before, mut after) = (Vec::new(), Vec::new());
-        if self.address_registers && instruction.op_kinds().any(|kind| kind == OpKind::Memory) {
+        let has_operand = instruction.op_kinds().any(|kind| kind == OpKind::Memory);
+        if self.address_registers && (has_operand || instruction.is_string_instruction()) {
             let own = [instruction.memory_base(), instruction.segment_prefix()];
             let own = own.into_iter().filter(|&it| it.is_gpr() || matches!(it, Register::FS | Register::GS));
             before.extend(own.chain([Register::RSP, Register::RBP]).map(Register::full_register));

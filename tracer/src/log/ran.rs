@@ -150,11 +150,11 @@ impl<'a> Ran<'a> {
         }
     }
 
-    /// The bytes of a register before or after an instruction that has completed, if the
+    /// The bytes of a register before an attempt or after an instruction that has completed, if the
     /// [detail](super::Detail) has it. FS and GS give their bases.
     #[inline]
     pub fn register(&self, index: usize, register: Register, is_after: bool) -> Option<&'a [u8]> {
-        let (whole, own) = (register.full_register(), index..self.len.min(index + 1));
+        let (whole, own) = (register.full_register(), index..self.len.max((!is_after).into()).min(index + 1));
         let slots = &self.path.registers[self.slots(own, |instruction| instruction.registers)];
         let slot = slots.iter().find(|slot| (slot.register, slot.is_after) == (whole, is_after))?;
         let bytes = self.bytes(slot.word, register_bytes(whole));

@@ -196,7 +196,8 @@ impl Machine {
 
 /// Writes the header of a record that counts from its segment's end. Returns the cursor after it.
 fn end_record(log: &mut Log, path: &LoggedPath, len: usize, turns_off: bool) -> u64 {
-    let words = path.words_of(len);
+    // An attempt that has finished only some elements keeps its registers too.
+    let words = path.words_of(len.max(1));
     log.free()[0] = (0xffff << 32 | header(path.number, len, turns_off, words)).to_le_bytes();
     log.cursor() + 8 * u64::from(words)
 }

@@ -88,6 +88,8 @@ enum Pending {
 struct Thread {
     frames: Vec<Frame>,
     pending: Option<Pending>,
+    /// `pending` and `last` of the branches that were interrupted in a stub, by the stack pointer and the address there.
+    in_stubs: FxHashMap<(u64, u64), (Option<Pending>, Option<Spot>)>,
     last: Option<Spot>,
     weight: u64,
     root: Option<NodeId>,
@@ -190,6 +192,9 @@ impl Stacks {
         }
         let function = view.code.source(here.0).function;
         match self.running.pending.take() {
+            // A call of the next instruction only pushes its address.
+            Some(Pending::Start { kind: Kind::Call, resume, .. })
+                if resume == here.1 && !view.code.source(here.0).is_entry => {}
             Some(Pending::Start { kind, caller, stack, resume }) => {
                 return self.push(
                     Frame { kind, function, caller, start: here, weight: 0, node: 0, stack, resume },

@@ -31,8 +31,7 @@ impl Stacks {
             Happening::Moved { ref previous, has_ended } => return Ok(self.switch(view, previous, has_ended)),
             _ if !view.running.is_followed => {}
             Happening::SystemCall(ip) => {
-                self.running.system.ends_signal =
-                    view.scene.machine.gpr(Gpr::Rax) == Sysno::rt_sigreturn as u64;
+                self.running.system.ends_signal = view.system_call_number() == Sysno::rt_sigreturn as u64;
                 self.enter_kernel(
                     Ring::User,
                     stack,
@@ -43,7 +42,11 @@ impl Stacks {
             Happening::Interrupt { interrupted, cause, .. } => {
                 let here = (view.site_at(interrupted.ring, interrupted.ip.0)?, interrupted.ip.0);
                 let caller = if let Cause::Instruction(_) = cause { self.running.last } else { Some(here) };
-                if caller == Some(here) {
+                if interrupted.ring == Ring::User && view.code.is_in_stub(here.0) {
+                    self.running
+                        .in_stubs
+                        .insert((interrupted.stack, here.1), (self.running.pending, self.running.last));
+                } else if caller == Some(here) {
                     self.arrive(view, here, interrupted.ring);
                 }
                 self.enter_kernel(interrupted.ring, interrupted.stack, here.1, caller);
@@ -63,6 +66,13 @@ impl Stacks {
                     self.running.frames[..self.user_entry().map_or(0, |index| index + 1)].to_vec();
                 let system = State { is_new: true, inherited, ends_signal: false };
                 self.waiting.insert(child, Thread { system, ..Thread::default() });
+            }
+            Happening::Diverted => {
+                let here = view.next_site()?;
+                if !view.code.is_in_stub(here.0) {
+                    self.arrive(view, here, view.scene.machine.ring());
+                }
+                self.running.pending.get_or_insert(Pending::Jump(stack));
             }
             Happening::Ptwrite { .. } => {}
         }
@@ -101,9 +111,13 @@ impl Stacks {
         }
         let left = self.running.frames[index];
         self.truncate(index, true);
-        if left.stack != stack && state.is_new {
+        if left.stack == stack {
+            if let Some(interrupted) = self.running.in_stubs.remove(&(stack, here.1)) {
+                (self.running.pending, self.running.last) = interrupted;
+            }
+        } else if state.is_new {
             self.truncate(0, false);
-        } else if left.stack != stack {
+        } else {
             self.push(
                 Frame {
                     kind: Kind::Signal,

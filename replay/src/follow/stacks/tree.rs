@@ -24,6 +24,10 @@ pub(crate) struct Tree {
 }
 
 impl Tree {
+    /// Text and pictures have one frame for all above this depth. A runaway recursion would make terabytes of them.
+    pub(crate) const SHOWN_DEPTH: usize = 1000;
+    pub(crate) const DEEPER: &str = "[deeper]";
+
     #[inline]
     pub(super) fn child(&mut self, parent: Option<NodeId>, function: FunctionId) -> NodeId {
         match parent.and_then(|parent| self.nodes[parent].last_child) {

@@ -133,7 +133,7 @@ pub(super) fn write(stage: &Stage, request: &Request, out: &mut Output) -> Resul
         }
         Format::Perf => produce(stage, request, perf::Perf::new(request, out.can_seek()), out),
         Format::Perfetto => produce(stage, request, perfetto::Perfetto::default(), out),
-        Format::Folded => produce(stage, request, folded::Folded, out),
+        Format::Folded => produce(stage, request, folded::Folded(request), out),
         Format::AutoFdo => autofdo::write(stage, out),
     }
 }

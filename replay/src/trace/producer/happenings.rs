@@ -1,9 +1,8 @@
-//! The events that come of the machine's stops: system calls, interrupts, processes and `ptwrite`.
+//! The events that come of the machine's stops: interrupts, processes and `ptwrite`.
 
 use guest::linux::TaskEvent;
 use iced_x86::Register;
-use syscalls::Sysno;
-use tracer::{Access, Gpr, Interrupted, PAGE_SIZE, Ring, VirtualAddress};
+use tracer::{Access, Interrupted, Ring};
 
 use super::Producer;
 use crate::Error;
@@ -12,45 +11,7 @@ use crate::follow::{Cause, Happening, Running, View, seen};
 use crate::trace::event::{Event, EventKind, Jump, What};
 use crate::trace::formats::Writer;
 
-const ARGUMENTS: [Gpr; 6] = [Gpr::Rdi, Gpr::Rsi, Gpr::Rdx, Gpr::R10, Gpr::R8, Gpr::R9];
 const PAGE_FAULT: u8 = 14;
-
-/// A system call that has been shown, and has yet to return.
-pub(super) struct OpenCall {
-    number: u64,
-    at: Spot,
-}
-
-/// Which argument is its path, or the first of them.
-fn path_argument(call: Sysno) -> Option<usize> {
-    use Sysno::*;
-    match call {
-        open | creat | stat | lstat | access | execve | chdir | chroot | mkdir | rmdir | unlink | rename
-        | link | symlink | readlink | chmod | chown | lchown | truncate | mknod | statfs | getxattr
-        | lgetxattr | setxattr | umount2 => Some(0),
-        openat | openat2 | newfstatat | statx | faccessat | faccessat2 | execveat | mkdirat | unlinkat
-        | renameat | renameat2 | linkat | readlinkat | fchmodat | fchownat | mknodat | utimensat | mount => {
-            Some(1)
-        }
-        _ => None,
-    }
-}
-
-/// `None` if it cannot be read whole.
-fn read_string(view: &View, start: u64) -> Option<String> {
-    let mut text = Vec::new();
-    while text.len() as u64 <= PAGE_SIZE {
-        let address = VirtualAddress(start) + text.len() as u64;
-        let mut part = vec![0; usize::try_from(PAGE_SIZE - address.page_offset()).ok()?];
-        view.scene.read_as(view.running.thread, address, &mut part)?;
-        let end = part.iter().position(|&byte| byte == 0);
-        text.extend(&part[..end.unwrap_or(part.len())]);
-        if end.is_some() {
-            return Some(String::from_utf8_lossy(&text).into_owned());
-        }
-    }
-    None
-}
 
 impl<W: Writer> Producer<'_, W> {
     pub(super) fn report(&mut self, view: &mut View, happening: &Happening) -> Result<(), Error> {
@@ -64,13 +25,7 @@ impl<W: Writer> Producer<'_, W> {
             Happening::SystemCall(ip) if self.wants(EventKind::SystemCall) && view.is_shown() => {
                 self.system_call(view, ip)
             }
-            Happening::Resumed if view.scene.machine.ring() == Ring::User => {
-                let Some(OpenCall { number, at }) = self.open_calls.remove(&view.running.thread) else {
-                    return Ok(());
-                };
-                let result = view.scene.machine.gpr(Gpr::Rax).cast_signed();
-                self.emit_now(view, 0, at, What::SystemReturn { number, result })
-            }
+            Happening::Resumed if view.scene.machine.ring() == Ring::User => self.system_return(view),
             Happening::Interrupt { vector, cause, interrupted, was_shown } => {
                 self.interrupt(view, vector, cause, interrupted, was_shown)
             }
@@ -86,9 +41,7 @@ impl<W: Writer> Producer<'_, W> {
                 self.switch(view, previous, has_ended)
             }
             Happening::Moved { ref previous, .. } => {
-                // An exec gives a thread the id of its process.
-                let open = self.open_calls.remove(&previous.thread);
-                self.open_calls.extend(open.map(|call| (view.running.thread, call)));
+                self.carry_open_call(previous, &view.running);
                 Ok(())
             }
             _ => Ok(()),
@@ -96,22 +49,9 @@ impl<W: Writer> Producer<'_, W> {
     }
 
     /// For an event of the instruction that many before the next.
-    fn emit_now(&mut self, view: &View, before: u64, at: Spot, what: What) -> Result<(), Error> {
+    pub(super) fn emit_now(&mut self, view: &View, before: u64, at: Spot, what: What) -> Result<(), Error> {
         let (count, time) = (view.now() - before, view.scene.machine.time() - before);
         self.emit(view, &Event { count, time, at, running: &view.running, what })
-    }
-
-    fn system_call(&mut self, view: &mut View, ip: u64) -> Result<(), Error> {
-        let (at, (handler, _)) = ((view.site_at(Ring::User, ip)?, ip), view.next_site()?);
-        if !view.code[at.0].is_selected && !view.code[handler].is_selected {
-            return Ok(());
-        }
-        let (number, arguments) =
-            (view.scene.machine.gpr(Gpr::Rax), ARGUMENTS.map(|it| view.scene.machine.gpr(it)));
-        let path = number.try_into().ok().and_then(Sysno::new).and_then(path_argument);
-        let path = path.and_then(|index| read_string(view, arguments[index]));
-        self.open_calls.insert(view.running.thread, OpenCall { number, at });
-        self.emit_now(view, 1, at, What::SystemCall { number, arguments, path: path.as_deref() })
     }
 
     fn interrupt(

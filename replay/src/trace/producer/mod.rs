@@ -3,6 +3,7 @@
 mod data;
 mod flow;
 mod happenings;
+mod system_calls;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -12,7 +13,7 @@ use rustc_hash::FxHashMap;
 use tracer::{Detail, LoggedPath, Ran};
 
 use self::data::operands;
-use self::happenings::OpenCall;
+use self::system_calls::OpenCall;
 use super::event::{Event, EventKind, Jump, What};
 use super::formats::{Needs, Writer};
 use super::{Output, Request};

@@ -1,6 +1,7 @@
 //! The types that DWARF describes, each read when it is first needed.
 
 mod folding;
+mod overlap;
 mod parts;
 mod spelling;
 mod values;

@@ -4,7 +4,7 @@
 use super::{Kind, Member, TypeId, Types};
 
 /// Ends the search through the unions of bad data.
-const MAX_VISITS: usize = 512;
+pub(super) const MAX_VISITS: usize = 512;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Step {
@@ -28,8 +28,8 @@ pub(crate) enum Wanted {
     Bytes(u64),
     /// What is known to be used as an address, which tells some members of a union apart.
     Pointer,
-    /// Whatever holds the byte, wherever it starts.
-    Holder,
+    /// Whatever holds that many bytes, wherever it starts.
+    Holder(u64),
 }
 
 /// A part of an offset that is not known as a number.
@@ -41,9 +41,8 @@ pub(crate) struct Index {
 impl Wanted {
     pub(crate) fn size(self) -> u64 {
         match self {
-            Self::Bytes(size) => size,
+            Self::Bytes(size) | Self::Holder(size) => size,
             Self::Pointer => 8,
-            Self::Holder => 1,
         }
     }
 }
@@ -116,7 +115,7 @@ impl Search<'_> {
                     let last = member.first_bit.saturating_add(member.bits.unwrap_or(0));
                     member.bits.is_some() && member.first_bit / 8 < end && offset < last.div_ceil(8)
                 };
-                if members.iter().any(touches) && !is_exact && self.wanted != Wanted::Holder {
+                if members.iter().any(touches) && !is_exact && !matches!(self.wanted, Wanted::Holder(_)) {
                     return None;
                 }
                 self.member(members, offset, index)
@@ -126,7 +125,7 @@ impl Search<'_> {
         let serves = match self.wanted {
             Wanted::Bytes(_) => offset == 0,
             Wanted::Pointer => is_exact && matches!(found.kind, Kind::Pointer(_) | Kind::Reference(_)),
-            Wanted::Holder => true,
+            Wanted::Holder(_) => true,
         };
         let whole = || Part { steps: Vec::new(), id, count: None, is_exact };
         inner.or_else(|| (fits && serves && index.is_none()).then(whole))
@@ -186,7 +185,7 @@ impl Search<'_> {
     /// DWARF does not say which member of a union is in use. One is named if no other fits the access, but for
     /// those that declare the same thing again.
     fn alternative(&mut self, members: &[Member], offset: u64, index: Option<&Index>) -> Option<Part> {
-        if self.wanted == Wanted::Holder || members.iter().any(|member| member.bits.is_some()) {
+        if matches!(self.wanted, Wanted::Holder(_)) || members.iter().any(|member| member.bits.is_some()) {
             return None;
         }
         let mut fitting: Vec<_> =
