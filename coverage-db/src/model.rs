@@ -62,6 +62,9 @@ pub struct RunInfo {
     /// The command and its arguments.
     pub command: Vec<String>,
     pub kernel: Kernel,
+    /// What KASLR added to the kernel's link-time addresses.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub kernel_slide: u64,
     /// The status that `ringcov run` exits with.
     pub exit_status: i32,
     /// How the run ended, as `ended_by` in `--summary` gives it.
@@ -73,6 +76,10 @@ pub struct RunInfo {
     pub recording: Option<ContentHash>,
     /// What could not be measured exactly, a sentence each. Reports repeat them.
     pub gaps: Vec<String>,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 /// The kernel of a run: enough to find its debug info and sources later.

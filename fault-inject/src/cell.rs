@@ -14,7 +14,7 @@ pub enum Storage {
     Cr3,
     /// Under the page tables of the moment.
     Virtual(VirtualAddress),
-    /// Under the kernel's own.
+    /// At a link-time address of the kernel, under its own.
     Kernel(VirtualAddress),
     Physical(PhysicalAddress),
     /// At a link-time address of a program or library. It becomes [`Self::Virtual`] at its moment.
@@ -94,6 +94,7 @@ impl Cell {
     fn read(&self, scene: &mut Scene) -> Option<Content> {
         let length = self.position(self.bits - 1).0 + 1;
         let kernel_root = scene.observer.kernel_root();
+        let slide = scene.observer.slide();
         let machine = &mut *scene.machine;
         let mapped = |root, address| {
             let mut bytes = vec![0; length];
@@ -105,7 +106,9 @@ impl Cell {
             Storage::Ip => machine.ip().0.to_le_bytes().into(),
             Storage::Cr3 => machine.cr3().to_le_bytes().into(),
             Storage::Virtual(address) => mapped(machine.cr3(), address)?,
-            Storage::Kernel(address) => mapped(kernel_root.unwrap_or(machine.cr3()), address)?,
+            Storage::Kernel(address) => {
+                mapped(kernel_root.unwrap_or(machine.cr3()), address + slide?.virtual_offset)?
+            }
             Storage::Vector(number) => machine.vector_mut(number).to_vec(),
             Storage::Physical(address) => machine.ram().slice(address, length).ok()?.to_vec(),
             Storage::InModule(..) => return None,
@@ -123,7 +126,7 @@ impl Cell {
             Storage::Cr3 => Change::Cr3(word?),
             Storage::Vector(number) => Change::Vector(number.try_into().ok()?, bytes.try_into().ok()?),
             Storage::Virtual(address) => mapped(own_root, address),
-            Storage::Kernel(address) => mapped(kernel_root, address),
+            Storage::Kernel(address) => mapped(kernel_root, address + scene.observer.slide()?.virtual_offset),
             Storage::Physical(PhysicalAddress(address)) => {
                 Change::Physical { address, bytes: bytes.to_vec() }
             }

@@ -75,8 +75,13 @@ pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
         Criteria { rings: if wants_kernel { Vec::new() } else { criteria.rings.clone() }, ..everything };
     let files = with_resources(&args.symbols, &args.source.database, progress, |resources| {
         let modules = Selection::new(database.clone(), shown)?.executed_modules(resources, wants_kernel)?;
-        SymbolFiles::new(&database, &modules, &kernel, &cache.directory().join("gdb"))
-            .context("cannot make the files for gdb")
+        SymbolFiles::new(
+            &database,
+            &modules,
+            (&kernel, recording.run.info.kernel_slide),
+            &cache.directory().join("gdb"),
+        )
+        .context("cannot make the files for gdb")
     })?;
 
     let names = OnceCell::new();

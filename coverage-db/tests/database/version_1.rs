@@ -26,6 +26,7 @@ fn info() -> RunInfo {
             image: "/boot/vmlinuz".into(),
             banner: "Linux version 6.1.0".into(),
         },
+        kernel_slide: 0,
         exit_status: 3,
         ended_by: "exit".into(),
         instructions: 2203,

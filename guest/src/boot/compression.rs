@@ -16,7 +16,8 @@ pub(crate) enum Method {
     Zstd,
     /// The legacy format, which is the one that Linux uses.
     Lz4,
-    Unsupported(&'static str),
+    Bzip2,
+    Lzop,
 }
 
 const LZ4_MAGIC: &[u8] = b"\x02\x21\x4c\x18";
@@ -26,8 +27,8 @@ const MAGICS: [(&[u8], Method); 7] = [
     (b"\x5d\0\0", Method::Lzma),
     (b"\x28\xb5\x2f\xfd", Method::Zstd),
     (LZ4_MAGIC, Method::Lz4),
-    (b"BZh", Method::Unsupported("bzip2")),
-    (b"\x89LZO", Method::Unsupported("LZO")),
+    (b"BZh", Method::Bzip2),
+    (b"\x89LZO", Method::Lzop),
 ];
 
 pub(crate) fn method(start: &[u8]) -> Option<Method> {
@@ -44,7 +45,8 @@ pub(crate) fn decoder<'a>(mut input: impl BufRead + 'a) -> io::Result<Box<dyn Re
         }
         Some(Method::Zstd) => Box::new(zstd::Decoder::with_buffer(input)?.single_frame()),
         Some(Method::Lz4) => Box::new(lz4_flex::frame::FrameDecoder::new(input)),
-        Some(Method::Unsupported(name)) => return Err(io::Error::other(format!("{name} is not supported"))),
+        Some(Method::Bzip2) => Box::new(bzip2::bufread::BzDecoder::new(input)),
+        Some(Method::Lzop) => Box::new(super::lzop::Decoder::new(input)?),
     })
 }
 

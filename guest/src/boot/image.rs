@@ -8,18 +8,11 @@ use object::{LittleEndian, Object, ObjectSection, elf};
 use symbols::FileBytes;
 use tracer::PhysicalAddress;
 
-use super::compression::{self, Method};
-use super::zero_page::{HEADER, HEADER_MAGIC, VERSION};
+use super::bzimage::{self, BzImage};
 use super::{BootError, MIB};
 
-const SETUP_SECTS: usize = 0x1f1;
-const PAYLOAD_OFFSET: usize = 0x248;
-const PAYLOAD_LENGTH: usize = 0x24c;
-const FIRST_VERSION_WITH_PAYLOAD: u32 = 0x0208;
-const SECTOR: usize = 512;
-
 /// The kernel's own address space has this much room for its image.
-const IMAGE_LIMIT: u32 = 1 << 30;
+pub(super) const IMAGE_LIMIT: u32 = 1 << 30;
 const KERNEL_ADDRESSES: u64 = 0xffff_ffff_8000_0000;
 const BANNER_START: &str = "Linux version ";
 
@@ -31,6 +24,7 @@ pub struct KernelImage {
     build_id: Vec<u8>,
     entry: PhysicalAddress,
     segments: Vec<Segment>,
+    bzimage: Option<BzImage>,
 }
 
 #[derive(Clone)]
@@ -40,29 +34,49 @@ struct Segment {
 }
 
 /// A [`BootError`] that lacks only the file's name.
-enum Flaw {
+pub(super) enum Flaw {
     NotAKernel(&'static str),
     Damaged(String),
-    Compression(&'static str),
 }
 
-fn damaged(reason: impl ToString) -> Flaw {
+impl Flaw {
+    fn of_file(self, path: &Path) -> BootError {
+        match self {
+            Self::NotAKernel(reason) => BootError::NotAKernel { path: path.to_owned(), reason },
+            Self::Damaged(reason) => BootError::Damaged { path: path.to_owned(), reason },
+        }
+    }
+}
+
+fn map(path: &Path) -> Result<FileBytes, BootError> {
+    FileBytes::map(path).map_err(|source| BootError::Read { path: path.to_owned(), source })
+}
+
+pub(super) fn damaged(reason: impl ToString) -> Flaw {
     Flaw::Damaged(reason.to_string())
 }
 
 impl KernelImage {
     pub fn read(path: &Path) -> Result<Self, BootError> {
-        let path = path.to_owned();
-        let file = FileBytes::map(&path).map_err(|source| BootError::Read { path: path.clone(), source })?;
-        let elf = if file.starts_with(&elf::ELFMAG) { Ok(file) } else { unpack(&file).map(FileBytes::new) };
-        elf.and_then(Self::parse).map_err(|flaw| match flaw {
-            Flaw::NotAKernel(reason) => BootError::NotAKernel { path, reason },
-            Flaw::Damaged(reason) => BootError::Damaged { path, reason },
-            Flaw::Compression(method) => BootError::Compression { path, method },
-        })
+        let file = map(path)?;
+        if file.starts_with(&elf::ELFMAG) {
+            return Self::parse(file).map_err(|flaw| flaw.of_file(path));
+        }
+        let unpacked = bzimage::unpack(&file).map(FileBytes::new).and_then(Self::parse);
+        unpacked.map_err(|flaw| flaw.of_file(path))?.packed_in(path)
     }
 
-    /// The ELF file. It is loaded unrelocated: each segment at its `p_paddr` and `p_vaddr`.
+    /// Has it boot from the bzImage that it was unpacked from.
+    pub(crate) fn packed_in(self, path: &Path) -> Result<Self, BootError> {
+        Ok(Self { bzimage: BzImage::parse(map(path)?).map_err(|flaw| flaw.of_file(path))?, ..self })
+    }
+
+    /// `None` if the ELF file itself is loaded.
+    pub(crate) fn bzimage(&self) -> Option<&BzImage> {
+        self.bzimage.as_ref()
+    }
+
+    /// The ELF file, with its link-time addresses.
     pub fn elf(&self) -> &[u8] {
         &self.elf
     }
@@ -87,17 +101,17 @@ impl KernelImage {
         &self.build_id
     }
 
-    pub(super) fn entry(&self) -> PhysicalAddress {
+    pub(crate) fn entry(&self) -> PhysicalAddress {
         self.entry
     }
 
-    pub(super) fn segments(&self) -> impl Iterator<Item = (PhysicalAddress, &[u8])> {
+    pub(crate) fn segments(&self) -> impl Iterator<Item = (PhysicalAddress, &[u8])> {
         self.segments
             .iter()
             .map(|segment| (PhysicalAddress(segment.memory.start), &self.elf[segment.file.clone()]))
     }
 
-    pub(super) fn end(&self) -> PhysicalAddress {
+    pub(crate) fn end(&self) -> PhysicalAddress {
         PhysicalAddress(self.segments.iter().map(|segment| segment.memory.end).max().unwrap_or(0))
     }
 
@@ -127,7 +141,7 @@ impl KernelImage {
             .ok_or(Flaw::NotAKernel("it has no \"Linux version\" banner"))?
             .to_owned();
         let build_id = file.build_id().ok().flatten().unwrap_or_default().to_vec();
-        Ok(Self { elf: bytes, banner, build_id, entry, segments })
+        Ok(Self { elf: bytes, banner, build_id, entry, segments, bzimage: None })
     }
 }
 
@@ -168,44 +182,5 @@ fn segment(header: &elf::ProgramHeader64<LittleEndian>, file_size: usize) -> Res
 
 /// Whether the file can be read, and has a bzImage's header.
 pub(crate) fn is_bzimage(path: &Path) -> bool {
-    FileBytes::map(path).is_ok_and(|file| has_header(&file) && !file.starts_with(&elf::ELFMAG))
-}
-
-fn has_header(file: &[u8]) -> bool {
-    file.get(HEADER..HEADER + HEADER_MAGIC.len()) == Some(HEADER_MAGIC)
-}
-
-/// The ELF file in a bzImage.
-fn unpack(file: &[u8]) -> Result<Vec<u8>, Flaw> {
-    if !has_header(file) {
-        return Err(Flaw::NotAKernel("it has neither a bzImage's header nor an ELF file's"));
-    }
-    let cut_short = || damaged("it is cut short");
-    let word = |offset: usize| {
-        file.get(offset..)
-            .and_then(<[u8]>::first_chunk)
-            .map(|bytes| u32::from_le_bytes(*bytes))
-            .ok_or_else(cut_short)
-    };
-    if word(VERSION)? & 0xffff < FIRST_VERSION_WITH_PAYLOAD {
-        return Err(Flaw::NotAKernel("its boot protocol is older than that of Linux 2.6.26"));
-    }
-    let setup_sectors = if file[SETUP_SECTS] == 0 { 4 } else { usize::from(file[SETUP_SECTS]) };
-    let start = (setup_sectors + 1) * SECTOR + word(PAYLOAD_OFFSET)? as usize;
-    let payload = file.get(start..start + word(PAYLOAD_LENGTH)? as usize).ok_or_else(cut_short)?;
-    // The build appends the unpacked size, except to gzip's stream, which ends with it anyway.
-    let (stream, size) = payload.split_last_chunk().ok_or_else(cut_short)?;
-    let stream = match compression::method(payload) {
-        None => return Err(Flaw::NotAKernel("its payload is compressed in no known way")),
-        Some(Method::Unsupported(name)) => return Err(Flaw::Compression(name)),
-        Some(Method::Gzip) => payload,
-        Some(_) => stream,
-    };
-    let size = u32::from_le_bytes(*size).min(IMAGE_LIMIT) as usize;
-    let elf = compression::decompress(stream, size)
-        .map_err(|error| damaged(format!("unpacking it failed ({error})")))?;
-    if elf.len() != size || !elf.starts_with(&elf::ELFMAG) {
-        return Err(damaged("it does not unpack to the ELF file that it announces"));
-    }
-    Ok(elf)
+    FileBytes::map(path).is_ok_and(|file| bzimage::has_header(&file) && !file.starts_with(&elf::ELFMAG))
 }

@@ -1,13 +1,15 @@
 //! Loading a kernel into a machine.
 //!
-//! There is no firmware and no boot loader in the guest. The host unpacks the kernel, lays out memory
-//! as they would have (the kernel's `Documentation/arch/x86/boot.rst`), and starts the CPU at
-//! `startup_64`. That skips the kernel's own decompressor, and with it KASLR.
+//! There is no firmware and no boot loader in the guest. The host lays out memory as they would have
+//! (the kernel's `Documentation/arch/x86/boot.rst`), and starts the CPU in 64-bit mode: at the entry of a
+//! bzImage's decompressor, or at that of a vmlinux.
 
 mod acpi;
+mod bzimage;
 pub(crate) mod compression;
 mod image;
 mod long_mode;
+mod lzop;
 mod zero_page;
 
 use std::io;
@@ -29,11 +31,6 @@ pub enum BootError {
     NotAKernel { path: PathBuf, reason: &'static str },
     #[error("the kernel {} is damaged: {reason}; copy or build it again", path.display())]
     Damaged { path: PathBuf, reason: String },
-    #[error(
-        "the kernel {} is compressed with {method}, which ringcov cannot unpack; give --kernel its vmlinux, or build it with CONFIG_KERNEL_ZSTD, _XZ, _LZ4 or _GZIP",
-        path.display()
-    )]
-    Compression { path: PathBuf, method: &'static str },
     #[error("{given} MiB of memory is too little for this kernel; give it at least --memory {needed}M")]
     TooLittleMemory { given: u64, needed: u64 },
     #[error("the kernel and its initramfs do not fit in the first 3 GiB of memory; use a smaller initramfs")]
@@ -68,7 +65,7 @@ const PAGE_TABLES: PhysicalAddress = PhysicalAddress(0x4000);
 const STACK_TOP: PhysicalAddress = PhysicalAddress(0x1_0000);
 const ACPI_TABLES: PhysicalAddress = PhysicalAddress(0xe_0000);
 
-/// Loads a kernel into a new machine, whose next instruction is then `startup_64`.
+/// Loads a kernel into a new machine, whose next instruction is then the kernel's or its decompressor's first.
 pub fn load(
     machine: &mut Machine,
     image: &KernelImage,
@@ -80,15 +77,22 @@ pub fn load(
     }
     let ram = machine.ram_mut();
     let initramfs_start = place_initramfs(ram, image, initramfs.len() as u64)?;
-    for (address, bytes) in image.segments() {
-        write_sparsely(ram, address, bytes)?;
-    }
+    let (entry, header) = match image.bzimage() {
+        Some(bzimage) => {
+            ram.write(bzimage.start(), bzimage.code())?;
+            (bzimage.entry(), Some(bzimage.header()))
+        }
+        None => {
+            image.segments().try_for_each(|(address, bytes)| write_sparsely(ram, address, bytes))?;
+            (image.entry(), None)
+        }
+    };
     ram.write(initramfs_start, initramfs)?;
     ram.write(COMMAND_LINE, command_line.as_bytes())?;
     ram.write(ACPI_TABLES, &acpi::tables(ACPI_TABLES))?;
-    let parameters = zero_page::build(ram.ranges(), initramfs_start, initramfs.len() as u64);
+    let parameters = zero_page::build(header, ram.ranges(), initramfs_start, initramfs.len() as u64);
     ram.write(ZERO_PAGE, &parameters)?;
-    let entry = long_mode::prepare(ram, image.entry())?;
+    let entry = long_mode::prepare(ram, entry)?;
     machine.enter_long_mode(entry);
     machine.set_gpr(Gpr::Rsi, ZERO_PAGE.0);
     machine.set_gpr(Gpr::Rsp, STACK_TOP.0);
@@ -98,15 +102,16 @@ pub fn load(
 /// At the top of the memory below 4 GiB, where boot loaders put it.
 fn place_initramfs(ram: &Ram, image: &KernelImage, size: u64) -> Result<PhysicalAddress, BootError> {
     let given: u64 = ram.ranges().map(|range| range.end - range.start).sum();
+    let end = image.bzimage().map_or(image.end(), |bzimage| bzimage.end().max(image.end()));
     // The archive and the files from it are in memory at the same time.
-    let needed = (image.memory_size() + 2 * size + WORKING_MEMORY).max(image.end().0 + size + MIB);
+    let needed = (image.memory_size() + 2 * size + WORKING_MEMORY).max(end.0 + size + MIB);
     let needed = needed.next_multiple_of(16 * MIB);
     if given < needed {
         return Err(BootError::TooLittleMemory { given: given / MIB, needed: needed / MIB });
     }
     let top = ram.ranges().next().map_or(0, |range| range.end);
     let start = PhysicalAddress(top.saturating_sub(size)).page();
-    if start < image.end() { Err(BootError::TooLarge) } else { Ok(start) }
+    if start < end { Err(BootError::TooLarge) } else { Ok(start) }
 }
 
 /// A third of a kernel's file is zeros, and RAM that is left alone costs the host nothing.

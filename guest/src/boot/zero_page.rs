@@ -1,4 +1,4 @@
-//! `struct boot_params`: the few fields that the kernel reads once it has been unpacked.
+//! `struct boot_params`: what a boot loader tells the kernel.
 
 use std::ops::Range;
 
@@ -8,6 +8,7 @@ use super::{ACPI_TABLES, COMMAND_LINE, MIB};
 
 const ACPI_RSDP_ADDR: usize = 0x070;
 const E820_ENTRIES: usize = 0x1e8;
+pub(super) const SETUP_HEADER: usize = 0x1f1;
 const BOOT_FLAG: usize = 0x1fe;
 pub(super) const HEADER: usize = 0x202;
 pub(super) const VERSION: usize = 0x206;
@@ -29,8 +30,9 @@ const RESERVED: u32 = 2;
 /// What a PC keeps for its firmware and its video memory.
 const LEGACY_HOLE: Range<u64> = 0x9_fc00..MIB;
 
-/// All addresses are below 4 GiB.
+/// `header` is a bzImage's own. All addresses are below 4 GiB.
 pub(super) fn build(
+    header: Option<&[u8]>,
     ram: impl Iterator<Item = Range<u64>>,
     initramfs: PhysicalAddress,
     initramfs_size: u64,
@@ -40,9 +42,10 @@ pub(super) fn build(
     put(BOOT_FLAG, &[0x55, 0xaa]);
     put(HEADER, HEADER_MAGIC);
     put(VERSION, &0x020f_u16.to_le_bytes());
+    put(KERNEL_ALIGNMENT, &(2 * MIB).to_le_bytes()[..4]);
+    put(SETUP_HEADER, header.unwrap_or_default());
     put(TYPE_OF_LOADER, &[UNKNOWN_LOADER]);
     put(LOADFLAGS, &[LOADED_HIGH]);
-    put(KERNEL_ALIGNMENT, &(2 * MIB).to_le_bytes()[..4]);
     put(CMD_LINE_PTR, &COMMAND_LINE.0.to_le_bytes()[..4]);
     put(ACPI_RSDP_ADDR, &ACPI_TABLES.0.to_le_bytes());
     if initramfs_size != 0 {

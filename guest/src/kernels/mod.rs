@@ -119,7 +119,7 @@ impl Cache {
                 fs::write(&file, KernelImage::read(path)?.elf()).in_cache(&file)
             })?;
             let file = entry.join(UNPACKED_IMAGE);
-            Ok(KernelImage::read(&file).map(|image| (image, file)))
+            Ok(KernelImage::read(&file).and_then(|image| Ok((image.packed_in(path)?, file))))
         };
         if let Ok(found) = read()? {
             return Ok(found);

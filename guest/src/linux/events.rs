@@ -10,7 +10,7 @@ use super::hooks::Hook;
 use super::label::{Place, SourceId};
 use super::programs::Naming;
 use super::structures::Reader;
-use super::{FileContents, Observer, ObserverError, State, TaskEvent};
+use super::{FileContents, Observer, ObserverError, Slide, State, TaskEvent};
 
 /// Where the CPU puts the interrupted stack pointer in an interrupt's frame.
 const SAVED_STACK_POINTER: u64 = 24;
@@ -25,9 +25,14 @@ impl Observer {
         files: &dyn FileContents,
     ) -> Result<(), ObserverError> {
         self.task_event = None;
+        if let (None, &Stop::NewCode { physical, .. }) = (self.state.slide, stop)
+            && let Some(slide) = Slide::at_entry(&self.image, machine, physical)
+        {
+            self.follow_kernel(slide, machine);
+        }
         let spaces = &mut self.state.spaces;
         match *stop {
-            Stop::Address(address) => {
+            Stop::Address(address) if self.state.slide.is_some() => {
                 if let Some(hook) = self.state.hooks.at(address) {
                     self.enter(hook, machine);
                 }
@@ -62,8 +67,19 @@ impl Observer {
         self.recorder.check()
     }
 
+    fn follow_kernel(&mut self, slide: Slide, machine: &mut Machine) {
+        self.state.slide = Some(slide);
+        self.state.hooks.slide(slide);
+        self.state.hooks.install(machine);
+        self.state.layout.iter_mut().for_each(|layout| layout.slide = slide.virtual_offset);
+        self.recorder.send(move |store| {
+            store.set_kernel_slide(slide.virtual_offset);
+            Ok(())
+        });
+    }
+
     fn enter(&mut self, hook: Hook, machine: &mut Machine) {
-        let State { layout: Some(layout), root, hooks, spaces, kernel_modules, sources, gaps } =
+        let State { layout: Some(layout), root, hooks, spaces, kernel_modules, sources, gaps, .. } =
             &mut self.state
         else {
             return;
@@ -149,11 +165,10 @@ impl Observer {
     }
 
     pub(super) fn place_in_kernel(&self, ip: VirtualAddress, physical: Option<PhysicalAddress>) -> Place {
-        let linked = match physical {
-            Some(physical) => self.kernel_text.address_of(ip, physical),
-            None => self.kernel_text.contains(ip).then_some(ip.0),
+        let Some(slide) = self.state.slide else {
+            return Place { source: SourceId::DECOMPRESSOR, position: ip.0 };
         };
-        match linked {
+        match self.kernel_text.address_of(slide, ip, physical) {
             Some(position) => Place { source: SourceId::KERNEL, position },
             None => Place {
                 source: self.state.kernel_modules.source_at(ip).unwrap_or(SourceId::KERNEL_ANON),

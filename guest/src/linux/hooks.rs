@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use symbols::Kallsyms;
 use tracer::{Machine, PhysicalAddress};
 
+use super::Slide;
 use super::kernel_text::KERNEL_MAP;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,7 +56,7 @@ const MODULE_HOOKS: &[(Hook, &[&str])] = &[
     (Hook::ModuleFreed, &["module_arch_cleanup"]),
 ];
 
-/// By physical address.
+/// By physical address: at first the link-time one.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Hooks(FxHashMap<u64, Hook>);
 
@@ -86,6 +87,10 @@ impl Hooks {
             }
         }
         Ok(hooks)
+    }
+
+    pub(super) fn slide(&mut self, slide: Slide) {
+        self.0 = self.0.iter().map(|(&address, &hook)| (slide.physical(address), hook)).collect();
     }
 
     pub(super) fn install(&self, machine: &mut Machine) {

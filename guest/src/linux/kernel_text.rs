@@ -5,7 +5,9 @@ use std::ops::Range;
 use symbols::ElfLayout;
 use tracer::{PAGE_SIZE, PhysicalAddress, VirtualAddress};
 
-/// Where Linux maps physical address 0 for its image. The image is loaded unrelocated.
+use super::Slide;
+
+/// What the linker adds to the physical addresses of the image.
 pub(super) const KERNEL_MAP: u64 = 0xffff_ffff_8000_0000;
 
 /// Link-time addresses, in whole pages.
@@ -25,15 +27,22 @@ impl KernelText {
         }
     }
 
-    pub(super) fn contains(&self, address: VirtualAddress) -> bool {
+    fn contains(&self, address: VirtualAddress) -> bool {
         self.all.iter().any(|range| range.contains(&address.page().0))
     }
 
     /// The link-time address of code that runs at `ip`, if it is the kernel's.
-    pub(super) fn address_of(&self, ip: VirtualAddress, physical: PhysicalAddress) -> Option<u64> {
-        let linked = VirtualAddress(KERNEL_MAP) + physical.0;
+    pub(super) fn address_of(
+        &self,
+        slide: Slide,
+        ip: VirtualAddress,
+        physical: Option<PhysicalAddress>,
+    ) -> Option<u64> {
+        let unslid = VirtualAddress(ip.0.wrapping_sub(slide.virtual_offset));
+        let Some(physical) = physical else { return self.contains(unslid).then_some(unslid.0) };
+        let linked = VirtualAddress(KERNEL_MAP) + physical.0.wrapping_sub(slide.physical_offset);
         // The pages of `.init.text` are used again, for modules too, but under other addresses.
-        let is_in_place = (ip == linked || ip.0 == physical.0) && self.contains(linked);
+        let is_in_place = (unslid == linked || ip.0 == physical.0) && self.contains(linked);
         (is_in_place || self.permanent.contains(&linked.page().0)).then_some(linked.0)
     }
 }

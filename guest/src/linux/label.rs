@@ -18,7 +18,8 @@ pub(super) struct SourceId(u64);
 impl SourceId {
     pub(super) const ANON: Self = Self(0);
     pub(super) const KERNEL_ANON: Self = Self(1);
-    pub(super) const KERNEL: Self = Self(2);
+    pub(super) const DECOMPRESSOR: Self = Self(2);
+    pub(super) const KERNEL: Self = Self(3);
 }
 
 /// Hands out source ids.

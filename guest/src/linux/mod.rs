@@ -18,6 +18,7 @@ mod programs;
 mod recent_pages;
 mod recorder;
 mod rows;
+mod slide;
 mod spaces;
 mod store;
 mod structures;
@@ -30,6 +31,7 @@ use serde::{Deserialize, Serialize};
 use symbols::{ElfError, ElfLayout, FileBytes, Kallsyms, KernelTypes};
 use tracer::{Machine, VirtualAddress};
 
+use crate::boot::KernelImage;
 use crate::kernels::Kernel;
 use gaps::Gaps;
 use hooks::Hooks;
@@ -41,6 +43,7 @@ pub use processes::{TaskEvent, ThreadId};
 pub(crate) use programs::FileContents;
 use programs::Programs;
 use recorder::Recorder;
+pub use slide::Slide;
 use spaces::Spaces;
 use store::{SavedStore, Store};
 use structures::{Layout, Reader};
@@ -62,6 +65,7 @@ pub enum ObserverError {
 
 pub struct Observer {
     state: State,
+    image: KernelImage,
     kernel_text: KernelText,
     programs: Programs,
     recorder: Recorder,
@@ -79,6 +83,8 @@ struct State {
     layout: Option<Layout>,
     /// The kernel's own page tables, which are those of the first fork.
     root: Option<u64>,
+    /// `None` until the kernel has been entered.
+    slide: Option<Slide>,
     hooks: Hooks,
     spaces: Spaces,
     kernel_modules: KernelModules,
@@ -95,8 +101,9 @@ impl Observer {
         let vmlinux = || FileBytes::map(&kernel.vmlinux()?).ok();
         let symbols = Kallsyms::read(&image).or_else(|| Kallsyms::read(&vmlinux()?));
         let types = KernelTypes::read(image).or_else(|| KernelTypes::read(vmlinux()?));
-        let state = State::new(machine, symbols.as_ref(), types.as_ref());
-        Ok(Self { symbols, types, ..Self::start(state, store, kernel_text, machine)? })
+        let slide = kernel.image().bzimage().is_none().then(Slide::default);
+        let state = State { slide, ..State::new(machine, symbols.as_ref(), types.as_ref()) };
+        Ok(Self { symbols, types, ..Self::start(state, store, kernel, kernel_text, machine)? })
     }
 
     /// Goes on from [`save`](Self::save), on a new machine in the same state and with a fresh writer.
@@ -110,21 +117,25 @@ impl Observer {
         let (mut store, kernel_text) = open_store(kernel, writer)?;
         store.restore(saved)?;
         state.spaces.adopt_table(machine);
-        Self::start(state, store, kernel_text, machine)
+        Self::start(state, store, kernel, kernel_text, machine)
     }
 
     fn start(
         state: State,
         store: Store,
+        kernel: &Kernel,
         kernel_text: KernelText,
         machine: &mut Machine,
     ) -> Result<Self, ObserverError> {
-        state.hooks.install(machine);
+        if state.slide.is_some() {
+            state.hooks.install(machine);
+        }
         machine.stop_on_cr3_writes(state.layout.is_none());
         let recorder = Recorder::start(store)?;
         let programs = Programs::default();
         Ok(Self {
             state,
+            image: kernel.image().clone(),
             kernel_text,
             programs,
             recorder,
@@ -135,7 +146,12 @@ impl Observer {
         })
     }
 
-    /// The address of a kernel symbol. `None` after a restore.
+    /// `None` while the kernel's decompressor runs.
+    pub fn slide(&self) -> Option<Slide> {
+        self.state.slide
+    }
+
+    /// The link-time address of a kernel symbol. `None` after a restore.
     pub fn symbol(&self, name: &str) -> Option<VirtualAddress> {
         self.symbols.as_ref()?.address_of(name).map(VirtualAddress)
     }
@@ -170,6 +186,7 @@ impl Observer {
     pub fn finish(mut self, machine: &mut Machine, mut info: RunInfo) -> Result<RunNumber, ObserverError> {
         self.record_all(machine);
         info.gaps.extend_from_slice(self.gaps());
+        info.kernel_slide = self.state.slide.unwrap_or_default().virtual_offset;
         Ok(self.recorder.stop()?.finish(&info)?)
     }
 
@@ -209,7 +226,7 @@ impl State {
             }
         };
         let (kernel_modules, sources) = Default::default();
-        Self { layout, root: None, hooks, spaces, kernel_modules, sources, gaps }
+        Self { layout, root: None, slide: None, hooks, spaces, kernel_modules, sources, gaps }
     }
 }
 

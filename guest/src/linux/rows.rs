@@ -13,10 +13,12 @@ use tracer::{CodeLabel, Harvest, InstructionCount};
 
 use super::label::{Place, SourceId};
 use super::recent_pages::RecentPages;
+use super::slide::is_relocated;
 
 pub(super) const ANON: ModuleId = ModuleId(0);
 pub(super) const KERNEL_ANON: ModuleId = ModuleId(1);
 pub(super) const KERNEL: ModuleId = ModuleId(2);
+const DECOMPRESSOR: ModuleId = ModuleId(3);
 
 /// How often the fetch faulted, by page and offset. The machine cannot count these, since it has no
 /// label for a page that is not mapped.
@@ -26,6 +28,7 @@ pub(super) type FetchFaults = BTreeMap<(CodeLabel, u16), u64>;
 pub(super) struct Code {
     kernel: FileBytes,
     kernel_layout: ElfLayout,
+    pub(super) kernel_slide: u64,
     pub(super) files: FxHashMap<SourceId, FileCode>,
     pub(super) kernel_modules: FxHashMap<SourceId, ModuleCode>,
 }
@@ -62,13 +65,15 @@ struct Target<'a> {
     /// Likewise for its index in `original`.
     original_base: u64,
     original: &'a [u8],
+    /// What has been added to the addresses in those instructions.
+    slide: u64,
     /// The offset at which the stretch ends.
     end: u64,
 }
 
 impl Target<'_> {
     fn without_file(module: ModuleId, ring: Ring, page: u64, end: u64) -> Self {
-        Self { module, ring, section: 0, base: page, original_base: 0, original: &[], end }
+        Self { module, ring, section: 0, base: page, original_base: 0, original: &[], slide: 0, end }
     }
 
     #[inline]
@@ -77,7 +82,10 @@ impl Target<'_> {
         let start = usize::try_from(self.original_base.wrapping_add(row.offset.into())).unwrap_or(usize::MAX);
         // Byte by byte, since a call of `memcmp` costs more than the four that are usual.
         let is_original = (self.original.get(start..).and_then(|rest| rest.get(..executed.len())))
-            .is_some_and(|original| original.iter().zip(executed).all(|(a, b)| a == b));
+            .is_some_and(|original| {
+                original.iter().zip(executed).all(|(a, b)| a == b)
+                    || is_relocated(original, executed, self.slide)
+            });
         Instruction {
             length: executed.len().to_le_bytes()[0],
             count: row.count,
@@ -96,7 +104,13 @@ impl Target<'_> {
 
 impl Code {
     pub(super) fn new(kernel: FileBytes, kernel_layout: ElfLayout) -> Self {
-        Self { kernel, kernel_layout, files: FxHashMap::default(), kernel_modules: FxHashMap::default() }
+        Self {
+            kernel,
+            kernel_layout,
+            kernel_slide: 0,
+            files: FxHashMap::default(),
+            kernel_modules: FxHashMap::default(),
+        }
     }
 
     /// The kernel's image from a link-time address on.
@@ -173,7 +187,11 @@ impl Code {
         let Place { source, position } = page;
         let whole_page = |module, ring| Target::without_file(module, ring, position, u64::MAX);
         if source == SourceId::KERNEL {
-            Target { original: self.kernel_bytes(position), ..whole_page(KERNEL, Ring::Kernel) }
+            Target {
+                original: self.kernel_bytes(position),
+                slide: self.kernel_slide,
+                ..whole_page(KERNEL, Ring::Kernel)
+            }
         } else if let Some(file) = self.files.get(&source) {
             Target {
                 base: file
@@ -200,6 +218,8 @@ impl Code {
                 })
             });
             found.unwrap_or(Target::without_file(KERNEL_ANON, Ring::Kernel, position, offset + 1))
+        } else if source == SourceId::DECOMPRESSOR {
+            whole_page(DECOMPRESSOR, Ring::Kernel)
         } else if source == SourceId::KERNEL_ANON {
             whole_page(KERNEL_ANON, Ring::Kernel)
         } else {

@@ -65,6 +65,7 @@ pub(super) struct SavedStore {
     run: Vec<u8>,
     modules: Vec<Description>,
     kernel_modules: FxHashMap<SourceId, ModuleCode>,
+    kernel_slide: u64,
 }
 
 impl Store {
@@ -74,9 +75,14 @@ impl Store {
             Description::new(ModuleKind::Anon, "[anon]", None),
             Description::new(ModuleKind::KernelAnon, "[kernel-anon]", None),
             Description::new(ModuleKind::Kernel, "[kernel]", Some(&layout)),
+            Description::new(ModuleKind::KernelAnon, "[decompressor]", None),
         ];
         let (by_content, recent) = Default::default();
         Self { writer, modules, by_content, code: Code::new(kernel, layout), recent }
+    }
+
+    pub(super) fn set_kernel_slide(&mut self, slide: u64) {
+        self.code.kernel_slide = slide;
     }
 
     pub(super) fn put_phase(&mut self, id: PhaseId, name: &str) {
@@ -196,7 +202,12 @@ impl Store {
     pub(super) fn save(&mut self) -> Result<SavedStore, Error> {
         self.describe_modules();
         let (modules, kernel_modules) = (self.modules.clone(), self.code.kernel_modules.clone());
-        Ok(SavedStore { run: self.writer.save()?, modules, kernel_modules })
+        Ok(SavedStore {
+            run: self.writer.save()?,
+            modules,
+            kernel_modules,
+            kernel_slide: self.code.kernel_slide,
+        })
     }
 
     pub(super) fn restore(&mut self, saved: SavedStore) -> Result<(), Error> {
@@ -205,6 +216,7 @@ impl Store {
             .filter_map(|(id, module)| Some(((module.kind, module.content?), (id, None))))
             .collect();
         (self.modules, self.code.kernel_modules) = (saved.modules, saved.kernel_modules);
+        self.code.kernel_slide = saved.kernel_slide;
         Ok(())
     }
 

@@ -9,11 +9,12 @@ use super::hooks::Hooks;
 use super::kernel_modules::KernelModules;
 use super::recorder::Counts;
 use super::spaces::Spaces;
-use super::{Observer, State};
+use super::{Observer, Slide, State};
 
 /// What is known of the guest's tasks at a checkpoint.
 pub(crate) struct Tasks {
     spaces: Spaces,
+    slide: Option<Slide>,
     hooks: Hooks,
     root: Option<u64>,
     kernel_modules: KernelModules,
@@ -42,6 +43,7 @@ impl Observer {
         let State { spaces, hooks, root, kernel_modules, .. } = &self.state;
         Tasks {
             spaces: spaces.clone(),
+            slide: self.state.slide,
             hooks: hooks.clone(),
             root: *root,
             kernel_modules: kernel_modules.clone(),
@@ -50,6 +52,7 @@ impl Observer {
 
     pub(crate) fn rewind(&mut self, tasks: &Tasks, machine: &mut Machine) {
         self.state.spaces.rewind(&tasks.spaces, machine);
+        self.state.slide = tasks.slide;
         self.state.hooks.clone_from(&tasks.hooks);
         (self.state.root, self.state.kernel_modules) = (tasks.root, tasks.kernel_modules.clone());
     }

@@ -11,12 +11,13 @@ use crate::linux::Observer;
 
 /// `EPOLLIN | EPOLLRDNORM`.
 const READABLE: u64 = 0x41;
-/// Where the kernel's image is mapped, with physical address 0 at the start.
+/// What the linker adds to the physical addresses of the kernel's image.
 const KERNEL_MAP: u64 = 0xffff_ffff_8000_0000;
 
-/// The physical address of the first of these functions that the kernel has.
+/// The physical address of the first of these functions that the kernel has, once it has been entered.
 pub(super) fn locate(observer: &Observer, names: &[&str]) -> Option<u64> {
-    names.iter().find_map(|name| observer.symbol(name))?.0.checked_sub(KERNEL_MAP)
+    let linked = names.iter().find_map(|name| observer.symbol(name))?.0.checked_sub(KERNEL_MAP)?;
+    Some(observer.slide()?.physical(linked))
 }
 
 /// Where one kernel has what is looked at here.

@@ -218,8 +218,8 @@ impl<'a> Driver<'a> {
                 self.pause()?;
             }
             let Some(stop) = self.run_to_stop(probe, budget)? else { continue };
-            let Guest { machine, observer, .. } = &mut self.guest;
-            observer.handle(&stop, machine, &Noting(&self.files.view, self.tape.as_ref()))?;
+            self.guest.observe(&stop, &Noting(&self.files.view, self.tape.as_ref()))?;
+            let machine = &self.guest.machine;
             if let (Stop::Interrupt { .. }, Some(tape)) = (&stop, &mut self.tape) {
                 tape.add(Event::Interrupt(Check::of(machine, &[])));
             }

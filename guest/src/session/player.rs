@@ -172,7 +172,7 @@ impl<'a> Player<'a> {
                 stop => stop,
             };
             self.files = self.recording.files_at(self.progress.next);
-            self.guest.observer.handle(&stop, &mut self.guest.machine, &self.files)?;
+            self.guest.observe(&stop, &self.files)?;
             probe.see(&stop, &mut self.scene())?;
             self.attend_to(&stop)?;
             if probe.halts_at_stop() {

@@ -8,7 +8,7 @@ use coverage_db::{Database, RunWriter};
 use init::protocol::VIEW_TAG;
 use serde::{Deserialize, Serialize};
 use tracer::devices::VirtioConfig;
-use tracer::{CpuModel, Machine, MachineConfig, PhysicalAddress, Ring};
+use tracer::{CpuModel, Machine, MachineConfig, PhysicalAddress, Ring, Stop};
 
 use super::demand::{self, InputLayout};
 use super::error::SessionError;
@@ -17,7 +17,7 @@ use super::options::MachineOptions;
 use super::snapshot::Slot;
 use crate::boot;
 use crate::kernels::Kernel;
-use crate::linux::Observer;
+use crate::linux::{FileContents, Observer, ObserverError};
 
 pub(super) struct Guest {
     pub(super) machine: Machine,
@@ -28,6 +28,17 @@ pub(super) struct Guest {
 type Started<'a> = (Guest, Option<Vec<u8>>, Option<Slot<'a>>);
 
 impl Guest {
+    /// Shows a stop to the observer.
+    pub(super) fn observe(&mut self, stop: &Stop, files: &dyn FileContents) -> Result<(), ObserverError> {
+        let was_unpacking = self.observer.slide().is_none();
+        self.observer.handle(stop, &mut self.machine, files)?;
+        if was_unpacking && self.observer.slide().is_some() {
+            self.landmarks = Landmarks::of(&self.observer);
+            self.landmarks.set_stops(&mut self.machine);
+        }
+        Ok(())
+    }
+
     pub(super) fn page_table(&self) -> u64 {
         const PCID: u64 = 0xfff;
         self.machine.cr3() & !PCID
@@ -53,6 +64,10 @@ pub(super) struct Landmarks {
 }
 
 impl Landmarks {
+    fn of(observer: &Observer) -> Self {
+        Self { panic: demand::locate(observer, &["panic"]), input: InputLayout::of(observer) }
+    }
+
     pub(super) fn set_stops(&self, machine: &mut Machine) {
         if let Some(panic) = self.panic {
             machine.stop_at(PhysicalAddress(panic));
@@ -108,8 +123,7 @@ impl<'a> Recipe<'a> {
         let initramfs = initramfs::boot_files(self.kernel)?;
         boot::load(&mut machine, self.kernel.image(), &initramfs, &self.command_line)?;
         let observer = Observer::new(self.kernel, &mut machine, writer)?;
-        let landmarks =
-            Landmarks { panic: demand::locate(&observer, &["panic"]), input: InputLayout::of(&observer) };
+        let landmarks = Landmarks::of(&observer);
         landmarks.set_stops(&mut machine);
         Ok(Guest { machine, observer, landmarks })
     }

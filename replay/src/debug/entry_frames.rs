@@ -21,7 +21,7 @@ const STACK_POINTER: u8 = 7;
 const DW_CFA_DEF_CFA: u8 = 0x0c;
 const DW_CFA_OFFSET: u8 = 0x80;
 
-pub(super) fn build(kernel: &[u8]) -> Vec<u8> {
+pub(super) fn build(kernel: &[u8], slide: u64) -> Vec<u8> {
     let entry = |body: Vec<u8>| {
         let length = (body.len() + 4).next_multiple_of(8) - 4;
         let padding = vec![0; length - body.len()];
@@ -32,7 +32,14 @@ pub(super) fn build(kernel: &[u8]) -> Vec<u8> {
         [&u32::MAX.to_le_bytes()[..], b"\x01S\0\x01\x08\x10", &[DW_CFA_DEF_CFA, STACK_POINTER, 0]].concat();
     common.extend(SAVED.into_iter().flat_map(|(register, place)| [DW_CFA_OFFSET | register, place]));
     let own = |call: Range<u64>| {
-        entry([&[0; 4][..], &call.start.to_le_bytes(), &(call.end - call.start).to_le_bytes()].concat())
+        entry(
+            [
+                &[0; 4][..],
+                &call.start.wrapping_add(slide).to_le_bytes(),
+                &(call.end - call.start).to_le_bytes(),
+            ]
+            .concat(),
+        )
     };
     let frames =
         [entry(common)].into_iter().chain(calls_of_handlers(kernel).unwrap_or_default().into_iter().map(own));

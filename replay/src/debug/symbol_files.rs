@@ -22,6 +22,7 @@ pub struct SymbolFiles {
     folder: TempDir,
     /// Each with its link, and the link-time address of its first segment.
     modules: Vec<(Module, PathBuf, u64)>,
+    kernel_slide: u64,
 }
 
 impl SymbolFiles {
@@ -29,14 +30,14 @@ impl SymbolFiles {
     pub fn new(
         database: &Database,
         executed: &[ExecutedModule],
-        kernel: &Kernel,
+        (kernel, kernel_slide): (&Kernel, u64),
         cache: &Path,
     ) -> io::Result<Self> {
         let folder = tempfile::Builder::new()
             .prefix("ringcov-debug-")
             .permissions(PermissionsExt::from_mode(0o700))
             .tempdir()?;
-        let mut files = Self { folder, modules: Vec::new() };
+        let mut files = Self { folder, modules: Vec::new(), kernel_slide };
         for (number, ExecutedModule { module, file, search, .. }) in executed.iter().enumerate() {
             let debug = symbols::separate_debug_file(file, search);
             let code = match module.kind {
@@ -69,7 +70,7 @@ impl SymbolFiles {
                 layout.segments.first().map_or(0, |segment| segment.address),
             ));
         }
-        fs::write(files.program(), super::entry_frames::build(&kernel.image().elf_bytes()))?;
+        fs::write(files.program(), super::entry_frames::build(&kernel.image().elf_bytes(), kernel_slide))?;
         files.write_script(executed, cache)?;
         files.after_monitor(false).map(|()| files)
     }
@@ -146,7 +147,9 @@ impl SymbolFiles {
                 .filter_map(|(module, sections)| Some((&find(module)?.1, "section", sections.clone()))),
         );
         let kernel = self.modules.iter().find(|known| known.0.kind == ModuleKind::Kernel);
-        entries.extend(kernel.map(|(_, path, first)| (path, "segment", vec![*first])));
+        entries.extend(
+            kernel.map(|(_, path, first)| (path, "segment", vec![first.wrapping_add(self.kernel_slide)])),
+        );
 
         let mut text = "<library-list>".to_owned();
         for (path, part, addresses) in entries {

@@ -194,8 +194,10 @@ impl View<'_, '_, '_> {
     fn loaded_kernel(&mut self) -> Loaded {
         let mut modules: Vec<_> = self.scene.observer.kernel_modules().unwrap_or_default();
         let kernel = self.stage().modules.iter().find(|known| known.module.kind == ModuleKind::Kernel);
+        let slide = self.stage().recording.run.info.kernel_slide;
         modules.extend(kernel.map(|kernel| {
-            (kernel.module.clone(), kernel.layout.sections.iter().map(|it| it.address).collect())
+            let starts = kernel.layout.sections.iter().map(|it| it.address.wrapping_add(slide));
+            (kernel.module.clone(), starts.collect())
         }));
         let mut loaded = Loaded::new();
         for (module, starts) in modules {

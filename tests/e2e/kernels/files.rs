@@ -9,7 +9,9 @@ fn a_bzimage_unpacks_to_its_vmlinux_whatever_packed_it() {
     let host = Host::new();
     host.vmlinux("tree", "6.9.0-rc1+", "3 SMP");
     let notes = host.host(&["readelf", "--notes", "tree/vmlinux"]);
-    for compressor in ["gzip -9", "xz --check=crc32 --x86 --lzma2", "lzma", "zstd -19", "lz4 -l"] {
+    for compressor in
+        ["gzip -9", "xz --check=crc32 --x86 --lzma2", "lzma", "zstd -19", "lz4 -l", "bzip2 -9", "lzop -9"]
+    {
         let image = KernelImage::read(&host.write("bzImage", host.bzimage("tree", compressor))).unwrap();
         assert!(image.elf() == fs::read(host.path("stripped")).unwrap(), "{compressor}");
         assert_eq!(image.release(), "6.9.0-rc1+");
@@ -23,7 +25,8 @@ fn a_bzimage_unpacks_to_its_vmlinux_whatever_packed_it() {
 fn a_damaged_image_is_an_error_and_never_a_panic() {
     let host = Host::new();
     host.vmlinux("tree", "6.9.0", "3 SMP");
-    let packed = ["gzip", "xz", "zstd", "lz4 -l"].map(|compressor| host.bzimage("tree", compressor));
+    let packed =
+        ["gzip", "xz", "zstd", "lz4 -l", "bzip2", "lzop"].map(|compressor| host.bzimage("tree", compressor));
     let mut random = fastrand::Rng::with_seed(1);
     for whole in packed.into_iter().chain([fs::read(host.path("stripped")).unwrap()]) {
         for _ in 0..200 {
@@ -52,7 +55,7 @@ fn a_file_that_is_no_kernel_gets_one_line_with_the_remedy() {
     host.write("arm", for_arm);
     host.write("cut", &image[..image.len() - 10]);
     host.write("too-large", too_large);
-    host.write("bzip2", host.bzimage("tree", "printf BZh91AY"));
+    host.write("unknown", host.bzimage("tree", "printf unheard-of"));
     for (file, words) in [
         ("missing", "No such file"),
         ("tree", "not a regular file"),
@@ -62,7 +65,7 @@ fn a_file_that_is_no_kernel_gets_one_line_with_the_remedy() {
         ("arm", "another kind of CPU"),
         ("cut", "cut short"),
         ("too-large", "more than 9 bytes"),
-        ("bzip2", "compressed with bzip2"),
+        ("unknown", "compressed in no known way"),
     ] {
         let output = host.call(&["run", "--kernel", file, "--", "true"]).exited(125).says(words);
         assert_eq!(output.stderr.lines().count(), 1, "{}", output.stderr);

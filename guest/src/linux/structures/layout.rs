@@ -11,6 +11,8 @@ pub(in crate::linux) struct Layout {
     pub(super) cache: CacheFields,
     /// `None` in a kernel that cannot load modules.
     pub(super) module: Option<ModuleFields>,
+    /// What KASLR has added to link-time addresses.
+    pub(in crate::linux) slide: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -114,6 +116,7 @@ impl Layout {
             file: fields.file()?,
             cache: fields.cache(symbols)?,
             module: fields.module().ok(),
+            slide: 0,
         })
     }
 }

@@ -66,8 +66,10 @@ impl Reader<'_> {
         Some(match self.u64(area, fields.vm_file)? {
             0 if self.u64(mm, fields.vdso)? == address.0.wrapping_sub(offset) && offset != address.0 => {
                 let image = self.u64(mm, fields.vdso_image)?;
-                let (address, size) =
-                    (self.u64(image, fields.vdso_data)?, self.u64(image, fields.vdso_size)?);
+                let (address, size) = (
+                    self.u64(image, fields.vdso_data)?.wrapping_sub(self.layout.slide),
+                    self.u64(image, fields.vdso_size)?,
+                );
                 if offset < size {
                     Backing::Vdso { image: Vdso { address, size }, offset }
                 } else {

@@ -26,7 +26,8 @@ impl<'a> Reader<'a> {
         if folio == 0 || self.u64(folio, fields.page_flags)?.checked_shr(fields.up_to_date_bit)? & 1 == 0 {
             return (inode.file_system == FileSystem::InMemory).then_some(&HOLE[..length]);
         }
-        let vmemmap = fields.vmemmap_base.map_or(Some(DEFAULT_VMEMMAP), |variable| self.u64(variable, 0))?;
+        let vmemmap =
+            fields.vmemmap_base.map_or(Some(DEFAULT_VMEMMAP), |at| self.u64(at, self.layout.slide))?;
         let first_frame = folio.checked_sub(vmemmap)?.checked_div(fields.page_struct_size)?;
         let frame = first_frame.checked_add(index.checked_sub(self.u64(folio, fields.page_index)?)?)?;
         self.machine.ram().slice(PhysicalAddress(frame.checked_mul(PAGE_SIZE)?), length).ok()

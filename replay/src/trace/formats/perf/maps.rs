@@ -112,12 +112,13 @@ pub(super) fn put_kernel(code: &Code, out: &mut Vec<u8>) {
     if let Some((kernel, text)) =
         kernel.and_then(|kernel| Some((kernel, kernel.layout.section_named(".text")?)))
     {
+        let slid = |address: u64| address.wrapping_add(code.stage.recording.run.info.kernel_slide);
         put_map(
             out,
             kernel,
             None,
-            text.addresses().end..end_of(kernel),
-            (text.address, true),
+            slid(text.addresses().end)..slid(end_of(kernel)),
+            (slid(text.address), true),
             b"[kernel.kallsyms]_text",
         );
     }
