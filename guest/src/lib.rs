@@ -9,5 +9,6 @@ pub mod fuse;
 pub mod kernels;
 pub mod linux;
 pub mod moments;
+mod ninep;
 pub mod recording;
 pub mod session;

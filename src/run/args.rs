@@ -60,7 +60,7 @@ pub(crate) struct GuestOptions {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Machine")]
 struct Machine {
-    /// A bzImage or vmlinux, or the name of a Debian package [default: Debian's cloud kernel]
+    /// A bzImage, a vmlinux, a build tree, or the name of a Debian package [default: Debian's cloud kernel]
     #[arg(long, value_name = "FILE")]
     kernel: Option<PathBuf>,
     /// Its modules, if they are not in the build tree or package around it

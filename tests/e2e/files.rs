@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use crate::support::{Project, RINGCOV, default_kernel};
+use crate::support::{ON_9P, Project, RINGCOV, default_kernel};
 
 /// Prints everything about the working directory's content that two copies of it have in common.
 const DESCRIBE: &str =
@@ -39,9 +39,20 @@ fn system_calls_do_what_they_do_on_the_host() {
 }
 
 #[test]
+fn so_do_those_that_9p_has() {
+    let project = Project::on_9p();
+    project.compile("files/system_calls.c", &["-DONLY_9P"]);
+    compare_with_the_host(&project, "seq 5000 >given", "../system_calls");
+}
+
+#[test]
 fn everyday_tools_do_what_they_do_on_the_host() {
+    [Project::new(), Project::on_9p()].iter().for_each(compare_everyday_tools);
+}
+
+fn compare_everyday_tools(project: &Project) {
     compare_with_the_host(
-        &Project::new(),
+        project,
         "mkdir -p src/deep old; seq 9999 >src/numbers; echo a >src/deep/a; ln src/deep/a src/b; ln -s b src/link
          echo b >old/b; printf c >\"$(printf 'odd \\377\\n name')\"",
         "cp -a src copy; tar cf - src | tar xf - -C old; sed -i s/1/one/ src/numbers; echo more >>src/link
@@ -54,13 +65,19 @@ fn everyday_tools_do_what_they_do_on_the_host() {
 
 #[test]
 fn nothing_outside_a_writable_directory_changes() {
-    let project = Project::new();
+    write_around_the_edge(Project::new(), &[]);
+    write_around_the_edge(Project::on_9p(), &ON_9P);
+}
+
+fn write_around_the_edge(project: Project, options: &[&str]) {
     project.host(&["sh", "-ec", "mkdir out kept; echo old >kept/a; echo old >kept/b; ln kept/b out/b"]);
     let before = describe(&project, "kept");
     let script = "set -e; cd out; echo new >../kept/a; ln -s ../kept up; echo new >up/c; echo new >>b
                   chmod 700 up up/a; mv up/a a; ln up/c c 2>/dev/null || echo refused; rm -r ../kept";
 
-    let output = project.ringcov(&["run", "--write", "out", "--", "sh", "-c", script]).success();
+    let output = project
+        .ringcov(&[&["run"], options, &["--write", "out", "--", "sh", "-c", script]].concat())
+        .success();
 
     assert_eq!(output.says("discarded writes to").text(), "refused\n");
     assert_eq!(describe(&project, "kept"), before.replace("./b f 644 2", "./b f 644 1"));
@@ -69,11 +86,12 @@ fn nothing_outside_a_writable_directory_changes() {
 
 #[test]
 fn a_write_is_on_the_host_before_a_limit_ends_the_run() {
-    let project = Project::new();
-    let script = "umask 222; exec 3>log; echo kept >&3; sleep 100";
-    project.sh(&["--write", ".", "--guest-timeout", "10s"], script).exited(124);
-    assert_eq!(project.read("log"), "kept\n");
-    assert_eq!(project.path("log").metadata().unwrap().mode() & 0o777, 0o444);
+    for project in [Project::new(), Project::on_9p()] {
+        let script = "umask 222; exec 3>log; echo kept >&3; sleep 100";
+        project.sh(&["--write", ".", "--guest-timeout", "10s"], script).exited(124);
+        assert_eq!(project.read("log"), "kept\n");
+        assert_eq!(project.path("log").metadata().unwrap().mode() & 0o777, 0o444);
+    }
 }
 
 #[test]

@@ -10,6 +10,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub(crate) const RINGCOV: &str = env!("CARGO_BIN_EXE_ringcov");
+/// The options of a project [on 9p](Project::on_9p).
+pub(crate) const ON_9P: [&str; 4] = ["--kernel", "linux-image-amd64", "--kernel-modules", "modules"];
 
 /// A temporary folder, which is the working directory of every command and holds the database.
 pub(crate) struct Project {
@@ -32,6 +34,21 @@ impl Project {
             eprintln!("with --host-mmu {tier}");
             Self { run_options: vec!["--host-mmu", tier], ..Self::new() }
         })
+    }
+
+    /// One whose guests have the host's files by 9p, since their kernel has been left no virtio-fs.
+    pub(crate) fn on_9p() -> Self {
+        let project = Self { run_options: ON_9P.into(), ..Self::new() };
+        let cache = guest::kernels::Cache::open(false).unwrap();
+        let kernel = cache.kernel(Some(ON_9P[1].as_ref()), None, &mut |_| {}).unwrap();
+        let (_, all) = kernel.module_tree().into_iter().find(|(name, _)| name == "kernel").unwrap();
+        let wanted = ["drivers/virtio", "fs/9p", "fs/fscache", "fs/netfs", "net/9p"];
+        fs::create_dir(project.path(ON_9P[3])).unwrap();
+        for module in wanted.iter().flat_map(|folder| all.join(folder).read_dir().unwrap()).flatten() {
+            std::os::unix::fs::symlink(module.path(), project.path(ON_9P[3]).join(module.file_name()))
+                .unwrap();
+        }
+        project
     }
 
     pub(crate) fn root(&self) -> &Path {

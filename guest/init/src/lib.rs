@@ -44,9 +44,12 @@ pub unsafe extern "C" fn start(arguments: *const *const c_char) -> ! {
 
 /// The whole life of process 1.
 fn run() -> ! {
-    let doorbell = setup::boot();
+    let (doorbell, has_view) = setup::boot();
     // Nothing above depends on the command, the clock or the host's files.
     let request = host::request();
+    if !has_view {
+        setup::mount_view_by_9p();
+    }
     setup::enter_host_view(request);
     let streams = host::check(Step::MakeStreams, Streams::open(request));
     let relay = host::check(Step::MakeStreams, Relay::new(doorbell, &streams));

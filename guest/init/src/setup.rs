@@ -4,18 +4,30 @@ use crate::host::{self, check};
 use crate::protocol::{Request, Step, VIEW_TAG};
 use crate::sys::{self, Fd, Result, address};
 
-/// All that is the same for every command. Returns the doorbell.
-pub(crate) fn boot() -> Fd {
+/// All that is the same for every command. Returns the doorbell, and whether the view is mounted.
+pub(crate) fn boot() -> (Fd, bool) {
     check(Step::MountKernelFileSystems, mount_kernel_file_systems());
     load_modules();
-    check(Step::MountView, sys::mount(VIEW_TAG, c"/host", c"virtiofs", c""));
+    let has_view = match sys::mount(VIEW_TAG, c"/host", c"virtiofs", c"") {
+        // The kernel has no such file system, or the machine no such device.
+        Err(sys::ENODEV | sys::EINVAL) => false,
+        mounted => check(Step::MountView, mounted.map(|()| true)),
+    };
     // A kernel without networking can still run most commands.
     let _ = bring_up_loopback();
     // As systemd sets it; the kernel's own hard limit is 4,096.
     let _ = sys::limit_open_files(1024, 512 * 1024);
     // With a leader above it, the command may start a session or a process group of its own.
     check(Step::StartCommand, sys::start_session());
-    check(Step::OpenDoorbell, open_doorbell())
+    (check(Step::OpenDoorbell, open_doorbell()), has_view)
+}
+
+/// Its server has state, which a snapshot of the boot does not hold.
+///
+/// Only with `cache=loose` does a program's second start find its pages. `sync` then keeps writes from lingering.
+pub(crate) fn mount_view_by_9p() {
+    let options = c"trans=virtio,version=9p2000.L,cache=loose,msize=131096,sync";
+    check(Step::MountView, sys::mount(VIEW_TAG, c"/host", c"9p", options));
 }
 
 fn mount_kernel_file_systems() -> Result {

@@ -12,7 +12,9 @@ pub(crate) const ENOENT: Errno = Errno(2);
 pub(crate) const ENOEXEC: Errno = Errno(8);
 pub(crate) const EACCES: Errno = Errno(13);
 pub(crate) const EEXIST: Errno = Errno(17);
+pub(crate) const ENODEV: Errno = Errno(19);
 pub(crate) const ENOTDIR: Errno = Errno(20);
+pub(crate) const EINVAL: Errno = Errno(22);
 
 pub(crate) const O_RDONLY: u64 = 0;
 pub(crate) const O_RDWR: u64 = 2;

@@ -25,6 +25,7 @@ pub struct KernelImage {
     entry: PhysicalAddress,
     segments: Vec<Segment>,
     bzimage: Option<BzImage>,
+    uses_decompressor: bool,
 }
 
 #[derive(Clone)]
@@ -73,7 +74,11 @@ impl KernelImage {
 
     /// `None` if the ELF file itself is loaded.
     pub(crate) fn bzimage(&self) -> Option<&BzImage> {
-        self.bzimage.as_ref()
+        self.bzimage.as_ref().filter(|_| self.uses_decompressor)
+    }
+
+    pub(crate) fn use_decompressor(&mut self, wanted: bool) {
+        self.uses_decompressor = wanted;
     }
 
     /// The ELF file, with its link-time addresses.
@@ -141,7 +146,7 @@ impl KernelImage {
             .ok_or(Flaw::NotAKernel("it has no \"Linux version\" banner"))?
             .to_owned();
         let build_id = file.build_id().ok().flatten().unwrap_or_default().to_vec();
-        Ok(Self { elf: bytes, banner, build_id, entry, segments, bzimage: None })
+        Ok(Self { elf: bytes, banner, build_id, entry, segments, bzimage: None, uses_decompressor: true })
     }
 }
 

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use super::content::Content;
 use super::directory::Directory;
 use super::host::Stamp;
-use super::{BLOCK_BYTES, NodeId};
+use super::{BLOCK_BYTES, Errno, NodeId, Result};
 
 pub(super) type Name = Arc<OsStr>;
 
@@ -56,6 +57,25 @@ pub(crate) enum Kind {
     BlockDevice(u32),
 }
 
+impl Kind {
+    /// What `mknod` makes with these arguments.
+    pub(crate) fn of_node(mode: u32, device: u32) -> Result<Self> {
+        Ok(match FileType::from_raw_mode(mode) {
+            FileType::RegularFile => Self::File,
+            FileType::Fifo => Self::Fifo,
+            FileType::Socket => Self::Socket,
+            FileType::CharacterDevice => Self::CharacterDevice(device),
+            FileType::BlockDevice => Self::BlockDevice(device),
+            _ => return Err(Errno::INVAL),
+        })
+    }
+
+    /// As in `st_rdev`.
+    pub(crate) fn device(self) -> u32 {
+        if let Self::CharacterDevice(device) | Self::BlockDevice(device) = self { device } else { 0 }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Metadata {
     pub(crate) permissions: u32,
@@ -85,6 +105,22 @@ pub(crate) struct Attributes {
     /// Derived from the content: the host's own figure changes as it writes a file back.
     pub(crate) occupied_bytes: u64,
     pub(crate) metadata: Metadata,
+}
+
+impl Attributes {
+    /// As in `st_mode`.
+    pub(crate) fn mode(&self) -> u32 {
+        let file_type = match self.kind {
+            Kind::File => FileType::RegularFile,
+            Kind::Directory => FileType::Directory,
+            Kind::Link => FileType::Symlink,
+            Kind::Fifo => FileType::Fifo,
+            Kind::Socket => FileType::Socket,
+            Kind::CharacterDevice(_) => FileType::CharacterDevice,
+            Kind::BlockDevice(_) => FileType::BlockDevice,
+        };
+        file_type.as_raw_mode() | self.metadata.permissions
+    }
 }
 
 #[derive(Clone)]

@@ -3,11 +3,10 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use rustix::fs::FileType;
 use zerocopy::FromBytes;
 
 use super::wire::{self, SetAttributesRequest, set};
-use crate::files::{Attributes, Changes, Errno, Kind, NewTime, NodeId, Result, Time};
+use crate::files::{Attributes, Changes, Errno, NewTime, NodeId, Result, Time};
 
 /// What `st_blksize` says, and with it how much the C library buffers: as on the host's own disks.
 pub(super) const BLOCK_SIZE: u32 = 4096;
@@ -32,27 +31,7 @@ impl<'a> Arguments<'a> {
     }
 }
 
-pub(super) fn kind_of_mode(mode: u32, device: u32) -> Result<Kind> {
-    Ok(match FileType::from_raw_mode(mode) {
-        FileType::RegularFile => Kind::File,
-        FileType::Fifo => Kind::Fifo,
-        FileType::Socket => Kind::Socket,
-        FileType::CharacterDevice => Kind::CharacterDevice(device),
-        FileType::BlockDevice => Kind::BlockDevice(device),
-        _ => return Err(Errno::INVAL),
-    })
-}
-
 pub(super) fn encode_attributes(node: NodeId, attributes: &Attributes) -> wire::Attributes {
-    let (file_type, device) = match attributes.kind {
-        Kind::File => (FileType::RegularFile, 0),
-        Kind::Directory => (FileType::Directory, 0),
-        Kind::Link => (FileType::Symlink, 0),
-        Kind::Fifo => (FileType::Fifo, 0),
-        Kind::Socket => (FileType::Socket, 0),
-        Kind::CharacterDevice(device) => (FileType::CharacterDevice, device),
-        Kind::BlockDevice(device) => (FileType::BlockDevice, device),
-    };
     let metadata = &attributes.metadata;
     let times = [metadata.accessed, metadata.modified, metadata.changed];
     wire::Attributes {
@@ -61,11 +40,11 @@ pub(super) fn encode_attributes(node: NodeId, attributes: &Attributes) -> wire::
         sectors: attributes.occupied_bytes / 512,
         seconds: times.map(|time| time.seconds),
         nanoseconds: times.map(|time| time.nanoseconds),
-        mode: file_type.as_raw_mode() | metadata.permissions,
+        mode: attributes.mode(),
         links: metadata.links,
         user: metadata.owner.user,
         group: metadata.owner.group,
-        device,
+        device: attributes.kind.device(),
         block_size: BLOCK_SIZE,
         flags: 0,
     }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use rustix::fs::{FallocateFlags, RenameFlags};
 use zerocopy::{Immutable, IntoBytes};
 
-use super::message::{Arguments, BLOCK_SIZE, decode_changes, encode_attributes, kind_of_mode};
+use super::message::{Arguments, BLOCK_SIZE, decode_changes, encode_attributes};
 use super::wire::{
     AllocateRequest, AttributesReply, CopyRequest, DirectoryEntry, EntryReply, InitReply, InitRequest,
     OPEN_KEEP_CACHE, OPEN_NO_FLUSH, OpenReply, StatfsReply, TransferRequest, feature, opcode,
@@ -254,7 +254,7 @@ impl Call<'_> {
 
     fn make_node(&mut self) -> Result<()> {
         let [mode, device, _umask, _]: [u32; 4] = self.arguments.take()?;
-        self.create(kind_of_mode(mode, device)?, mode)
+        self.create(Kind::of_node(mode, device)?, mode)
     }
 
     fn make_directory(&mut self) -> Result<()> {

@@ -57,10 +57,17 @@ pub enum KernelError {
     )]
     ForeignModule { path: PathBuf, found: String, release: String },
     #[error(
-        "the kernel {} needs the {module} driver to see this host's files, and has it neither built in nor among the modules found; give --kernel-modules DIR, or build it with {option}=y",
+        "found no kernel in {}: it has no vmlinux, arch/x86/boot/bzImage or boot/vmlinuz-*; run make there, or give --kernel the folder that `make O=` built in",
+        folder.display()
+    )]
+    NoImageInFolder { folder: PathBuf },
+    #[error(
+        "the kernel {} needs virtio-fs or 9p to see this host's files, and has neither built in or among the modules found; give --kernel-modules DIR, or build it with {virtio_fs}, or with {ninep}{others}",
         kernel.display()
     )]
-    NoDriver { kernel: PathBuf, module: &'static str, option: &'static str },
+    NoDriver { kernel: PathBuf, virtio_fs: String, ninep: String, others: String },
+    #[error("the kernel {} lacks what ringcov needs to run a command; build it with {options}", kernel.display())]
+    NoOptions { kernel: PathBuf, options: String },
 }
 
 /// Says where an I/O error happened.

@@ -11,6 +11,7 @@ mod debug_package;
 mod error;
 mod module_index;
 mod modules;
+mod needs;
 mod packages;
 mod source_paths;
 mod store;
@@ -28,6 +29,7 @@ use self::error::At;
 pub use self::error::KernelError;
 pub use self::modules::ModuleFile;
 use self::modules::Modules;
+pub use self::needs::FileProtocol;
 pub use self::packages::KnownKernel;
 use self::store::{Area, Stamp};
 use crate::boot::{BootError, KernelImage};
@@ -78,16 +80,18 @@ impl Cache {
         &self.directory
     }
 
-    /// The kernel that `--kernel` (a file or a package's name) and `--kernel-modules` mean.
+    /// The kernel that `--kernel` (a file, a folder or a package's name) and `--kernel-modules` mean.
     pub fn kernel(&self, choice: Option<&Path>, modules: Option<&Path>, progress: Report) -> Result<Kernel> {
         let path = self.locate(choice, false, progress)?;
-        let (image, _) = self.unpacked(&path, progress)?;
+        let (mut image, _) = self.unpacked(&path, progress)?;
+        // Whoever names no file has no stake in how it starts, and wants that to be quick.
+        image.use_decompressor(!self.area("packages").holds(&path));
         let place = match modules {
             Some(directory) => Some(surroundings::modules_in(directory, image.release())?),
             None => surroundings::modules_around(&path, image.release()),
         };
         let modules = place.map(|place| Modules::open(self, place, progress)).transpose()?;
-        Ok(Kernel { path, image, modules, initramfs: None })
+        Ok(Kernel { path, image, modules, initramfs: None, recorded_protocol: None })
     }
 
     /// From now on, the package that `choice` names means its newest version.
@@ -98,6 +102,9 @@ impl Cache {
     fn locate(&self, choice: Option<&Path>, update: bool, progress: Report) -> Result<PathBuf> {
         let path = match choice {
             None => self.default_image(update, progress)?,
+            Some(folder) if folder.is_dir() => surroundings::image_of_tree(folder)
+                .or_else(|| packages::image_in(folder))
+                .ok_or_else(|| KernelError::NoImageInFolder { folder: folder.to_owned() })?,
             Some(file) => match file.to_str().filter(|name| packages::is_name(name) && !file.is_file()) {
                 Some(name) => self.package_image(name, update, progress)?,
                 None => file.to_owned(),
@@ -139,12 +146,8 @@ pub struct Kernel {
     modules: Option<Modules>,
     /// That of a recording, which then boots without the modules.
     initramfs: Option<Arc<[u8]>>,
+    recorded_protocol: Option<FileProtocol>,
 }
-
-/// The drivers that reach the host's files: the module, its configuration option, and the name
-/// under which it registers.
-const BOOT_DRIVERS: [(&str, &str, &[u8]); 2] =
-    [("virtio_pci", "CONFIG_VIRTIO_PCI", b"virtio-pci\0"), ("virtiofs", "CONFIG_VIRTIO_FS", b"virtiofs\0")];
 
 impl Kernel {
     /// The image's absolute path.
@@ -160,35 +163,14 @@ impl Kernel {
         Self { initramfs: Some(initramfs), ..self }
     }
 
+    /// Has it start as it did in a recording, wherever its file is now.
+    pub(crate) fn starting_with(mut self, decompressor: bool, protocol: FileProtocol) -> Self {
+        self.image.use_decompressor(decompressor);
+        Self { recorded_protocol: Some(protocol), ..self }
+    }
+
     pub(crate) fn initramfs(&self) -> Option<&Arc<[u8]>> {
         self.initramfs.as_ref()
-    }
-
-    /// The modules for virtio-pci and virtio-fs that are not built in, in the order to load them.
-    pub fn boot_modules(&self) -> Result<Vec<ModuleFile>> {
-        let read = |path: &PathBuf| ModuleFile::read(path)?.built_for(self.image.release());
-        self.boot_module_paths()?.iter().map(read).collect()
-    }
-
-    /// The files that [`Self::boot_modules`] reads.
-    pub fn boot_module_paths(&self) -> Result<Vec<PathBuf>> {
-        let mut paths = Vec::new();
-        for (module, option, driver) in BOOT_DRIVERS.into_iter().filter(|_| self.initramfs.is_none()) {
-            let needed = self.modules.as_ref().map(|modules| modules.load_order(module)).unwrap_or_default();
-            let is_built_in = || {
-                self.modules.as_ref().is_some_and(|modules| modules.is_built_in(module))
-                    || memchr::memmem::find(self.image.elf(), driver).is_some()
-            };
-            if needed.is_empty() && !is_built_in() {
-                return Err(KernelError::NoDriver { kernel: self.path.clone(), module, option });
-            }
-            for path in needed {
-                if !paths.contains(&path) {
-                    paths.push(path);
-                }
-            }
-        }
-        Ok(paths)
     }
 
     /// The module that the kernel calls `name`.

@@ -146,7 +146,7 @@ fn unpack(apt: &Apt, package: &Package, folder: &Path, progress: Report) -> Resu
     fs::remove_file(&file).in_cache(&file)
 }
 
-fn image_in(root: &Path) -> Option<PathBuf> {
+pub(super) fn image_in(root: &Path) -> Option<PathBuf> {
     images_in(root).into_iter().next()
 }
 

@@ -23,6 +23,13 @@ pub(super) fn build_tree(image: &Path) -> Option<&Path> {
     is_build_tree(top).then_some(top)
 }
 
+/// The bzImage, unless only the vmlinux has been built since.
+pub(super) fn image_of_tree(tree: &Path) -> Option<PathBuf> {
+    let images = ["vmlinux", "arch/x86/boot/bzImage"].map(|name| tree.join(name));
+    let built = |image: PathBuf| Some((image.metadata().ok()?.modified().ok()?, image));
+    images.into_iter().filter_map(built).max_by_key(|(time, _)| *time).map(|(_, image)| image)
+}
+
 fn is_build_tree(folder: &Path) -> bool {
     folder.join("include/config").is_dir() || folder.join("arch/x86/boot").is_dir()
 }

@@ -99,7 +99,11 @@ impl Observer {
         store.put_phase(PhaseId(0), "boot");
         let image = kernel.image().elf_bytes();
         let vmlinux = || FileBytes::map(&kernel.vmlinux()?).ok();
-        let symbols = Kallsyms::read(&image).or_else(|| Kallsyms::read(&vmlinux()?));
+        let symbols = match Kallsyms::read(&image) {
+            // Without CONFIG_KALLSYMS_ALL an image names no variable.
+            Some(own) if own.address_of("init_task").is_some() => Some(own),
+            own => vmlinux().and_then(|vmlinux| Kallsyms::read(&vmlinux)).or(own),
+        };
         let types = KernelTypes::read(image).or_else(|| KernelTypes::read(vmlinux()?));
         let slide = kernel.image().bzimage().is_none().then(Slide::default);
         let state = State { slide, ..State::new(machine, symbols.as_ref(), types.as_ref()) };
@@ -154,6 +158,11 @@ impl Observer {
     /// The link-time address of a kernel symbol. `None` after a restore.
     pub fn symbol(&self, name: &str) -> Option<VirtualAddress> {
         self.symbols.as_ref()?.address_of(name).map(VirtualAddress)
+    }
+
+    /// `None` after a restore.
+    pub(crate) fn symbols(&self) -> Option<&Kallsyms> {
+        self.symbols.as_ref()
     }
 
     /// Where a field, such as `f_path.dentry`, lies in a kernel structure. `None` after a restore.

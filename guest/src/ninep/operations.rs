@@ -111,7 +111,8 @@ impl Call<'_> {
 
     fn attach(&mut self) -> Result<()> {
         let (number, _authentication) = (self.arguments.u32()?, self.arguments.u32()?);
-        let (_user_name, _tree, user) = (self.arguments.text()?, self.arguments.text()?, self.arguments.u32()?);
+        let (_user_name, _tree, user) =
+            (self.arguments.text()?, self.arguments.text()?, self.arguments.u32()?);
         self.check_unused(number)?;
         self.set_fid(number, Fid { node: NodeId::ROOT, user: if user == NO_USER { 0 } else { user } })?;
         self.send_qid(NodeId::ROOT)
@@ -173,7 +174,8 @@ impl Call<'_> {
 
     fn set_attributes(&mut self) -> Result<()> {
         let (node, arguments) = (self.node()?, &mut self.arguments);
-        let (fields, mode, user, group) = (arguments.u32()?, arguments.u32()?, arguments.u32()?, arguments.u32()?);
+        let (fields, mode, user, group) =
+            (arguments.u32()?, arguments.u32()?, arguments.u32()?, arguments.u32()?);
         let (size, accessed, modified) = (arguments.u64()?, arguments.time()?, arguments.time()?);
         let has = |field| fields & field != 0;
         let time = |field, given, time: Option<Time>| match (has(field), has(given)) {
@@ -229,7 +231,11 @@ impl Call<'_> {
                 let attributes = call.view.attributes(entry.node)?;
                 let [file_type, ..] = (attributes.mode() >> 12).to_le_bytes();
                 position = entry.position;
-                call.reply.qid(entry.node, attributes.kind).u64(position).bytes(&[file_type]).text(&entry.name)?;
+                call.reply
+                    .qid(entry.node, attributes.kind)
+                    .u64(position)
+                    .bytes(&[file_type])
+                    .text(&entry.name)?;
             }
             Ok(())
         })

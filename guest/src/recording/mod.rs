@@ -22,7 +22,7 @@ pub use self::event::Change;
 pub(crate) use self::event::{Check, Event, Payload};
 pub(crate) use self::writer::{Noting, Tape};
 use crate::files::NodeId;
-use crate::kernels::{Cache, Kernel, KernelError, Progress};
+use crate::kernels::{Cache, FileProtocol, Kernel, KernelError, Progress};
 use crate::linux::FileContents;
 use crate::session::boot_files;
 
@@ -64,6 +64,9 @@ pub(crate) struct Header {
     pub(crate) host: String,
     /// Whether the guest's terminal was standard output, rather than error.
     pub(crate) terminal_is_output: bool,
+    /// Whether the kernel unpacked itself.
+    pub(crate) uses_decompressor: bool,
+    pub(crate) file_protocol: FileProtocol,
 }
 
 /// What is known only at the end.
@@ -133,6 +136,15 @@ impl Recording {
 
     /// The kernel at its own path if that is still the same, since its snapshot is then at hand. Else the copy.
     pub fn kernel(
+        &self,
+        cache: &Cache,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Kernel, RecordingError> {
+        let Header { uses_decompressor, file_protocol, .. } = self.header;
+        Ok(self.find_kernel(cache, progress)?.starting_with(uses_decompressor, file_protocol))
+    }
+
+    fn find_kernel(
         &self,
         cache: &Cache,
         progress: &mut dyn FnMut(Progress),
@@ -254,6 +266,7 @@ mod tests {
             (header.memory, &*header.cpu, header.seed, &*header.command_line),
             (1 << 30, "x86-64-v3", 7, "console=ttyS0")
         );
+        assert_eq!((header.uses_decompressor, header.file_protocol), (true, FileProtocol::NineP));
         assert!(
             matches!(&events[0], Event::Answer { value: 300, written: Payload::Inline(bytes), .. } if bytes == b"hi")
         );

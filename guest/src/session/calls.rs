@@ -12,7 +12,7 @@ use super::error::SessionError;
 use crate::recording::{Check, Event, Payload};
 
 const NEEDS_FILE_SYSTEMS: &str = "; the kernel needs CONFIG_PROC_FS, SYSFS, DEVTMPFS, TMPFS and UNIX98_PTYS";
-const NEEDS_VIRTIO_FS: &str = "; the kernel needs CONFIG_VIRTIO_PCI and VIRTIO_FS, built in or as modules";
+const NEEDS_FILE_DRIVERS: &str = "; the kernel needs CONFIG_VIRTIO_PCI with VIRTIO_FS, or with NET_9P_VIRTIO and 9P_FS, built in or as modules";
 const NEEDS_SERIAL: &str = "; the kernel needs CONFIG_SERIAL_8250";
 
 impl Driver<'_> {
@@ -117,7 +117,7 @@ impl Driver<'_> {
                 return SessionError::Module { path: path.cloned().unwrap_or_default(), cause }.into();
             }
             Some(Step::MountKernelFileSystems) => ("mount /proc, /sys and /dev", NEEDS_FILE_SYSTEMS),
-            Some(Step::MountView) => ("mount the host's files", NEEDS_VIRTIO_FS),
+            Some(Step::MountView) => ("mount the host's files", NEEDS_FILE_DRIVERS),
             Some(Step::OpenDoorbell) => ("open /dev/ttyS0", NEEDS_SERIAL),
             Some(Step::EnterView) => ("make the host's files its root", ""),
             Some(Step::SetClockAndName) => ("set the clock and the host name", "; check --clock"),

@@ -100,8 +100,8 @@ impl<'a> Driver<'a> {
             (None, None) => (Setting::of_host(options)?, HostLog::Off, Streams::of_host()),
         };
         let console = Console::open(options.console.as_ref())?;
-        let files = FileServer::new(options, kernel, &setting, log)?;
         let recipe = Recipe::new(kernel, &options.machine)?;
+        let files = FileServer::new(options, kernel, &setting, log)?.speaking(recipe.file_protocol);
         let (guest, restored_console, snapshot) = recipe.start(options.snapshots.as_deref(), database)?;
         let header = || Header {
             memory: recipe.config.memory,
@@ -110,6 +110,8 @@ impl<'a> Driver<'a> {
             command_line: recipe.command_line.clone(),
             host: this_host(),
             terminal_is_output: streams.routes()[1] == Route::Terminal,
+            uses_decompressor: kernel.image().bzimage().is_some(),
+            file_protocol: recipe.file_protocol,
         };
         // Only after the run's draft exists, which keeps `db remove` from taking the parts for unused.
         let tape = options.record.then(|| Tape::start(database, kernel, header())).transpose()?;

@@ -1,23 +1,33 @@
-//! Carries requests from the virtio-fs device to the file view. Each is answered in no guest time.
+//! Carries requests from the virtio-fs or 9p device to the file view. Each is answered in no guest time.
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
+use init::protocol::VIEW_TAG;
 use tracer::Machine;
-use tracer::devices::{VirtioError, VirtioQueue};
+use tracer::devices::{VirtioConfig, VirtioError, VirtioQueue};
 
 use super::initramfs::INIT;
 use super::options::Options;
 use super::request::Setting;
 use crate::files::{FileView, Graft, GraftSource, HostLog, ViewError, ViewOptions};
-use crate::fuse;
-use crate::kernels::Kernel;
+use crate::kernels::{FileProtocol, Kernel};
 use crate::recording::{Check, Event, Payload, Tape};
+use crate::{fuse, ninep};
+
+pub(super) fn device(protocol: FileProtocol) -> VirtioConfig {
+    match protocol {
+        FileProtocol::VirtioFs => VirtioConfig::file_system(&VIEW_TAG.to_string_lossy()),
+        FileProtocol::NineP => VirtioConfig::ninep(&VIEW_TAG.to_string_lossy()),
+    }
+}
 
 #[derive(Clone)]
 pub(super) struct FileServer {
     pub(super) view: FileView,
+    /// `None` for FUSE, which has no state.
+    ninep: Option<ninep::Server>,
     /// Of all requests since it was set. Servers that had the same ones are in the same state.
     pub(super) history: Option<Box<blake3::Hasher>>,
     /// What to add to the machine's time to get the guest's time since 1970.
@@ -54,7 +64,12 @@ impl FileServer {
     }
 
     fn of(view: FileView) -> Self {
-        Self { view, history: None, clock_offset: Duration::ZERO, request: Vec::new(), reply: Vec::new() }
+        let (request, reply) = Default::default();
+        Self { view, ninep: None, history: None, clock_offset: Duration::ZERO, request, reply }
+    }
+
+    pub(super) fn speaking(self, protocol: FileProtocol) -> Self {
+        Self { ninep: (protocol == FileProtocol::NineP).then(ninep::Server::default), ..self }
     }
 
     pub(super) fn set_clock(&mut self, seconds: u64, machine: &Machine) {
@@ -75,9 +90,15 @@ impl FileServer {
             if let Some(history) = &mut self.history {
                 history.update(&now.as_nanos().to_le_bytes()).update(&self.request);
             }
-            fuse::serve(&mut self.view, &self.request, now, &mut self.reply);
+            let header_bytes = if let Some(server) = &mut self.ninep {
+                server.serve(&mut self.view, &self.request, now, &mut self.reply);
+                ninep::REPLY_HEADER_BYTES
+            } else {
+                fuse::serve(&mut self.view, &self.request, now, &mut self.reply);
+                fuse::REPLY_HEADER_BYTES
+            };
             if let Some(tape) = &mut tape {
-                let (header, body) = self.reply.split_at(self.reply.len().min(fuse::REPLY_HEADER_BYTES));
+                let (header, body) = self.reply.split_at(self.reply.len().min(header_bytes));
                 let check = Check::of(machine, &self.request);
                 tape.add(Event::Reply {
                     check,

@@ -5,18 +5,17 @@
 use std::path::{Path, PathBuf};
 
 use coverage_db::{Database, RunWriter};
-use init::protocol::VIEW_TAG;
 use serde::{Deserialize, Serialize};
-use tracer::devices::VirtioConfig;
 use tracer::{CpuModel, Machine, MachineConfig, PhysicalAddress, Ring, Stop};
 
 use super::demand::{self, InputLayout};
 use super::error::SessionError;
+use super::file_server;
 use super::initramfs;
 use super::options::MachineOptions;
 use super::snapshot::Slot;
 use crate::boot;
-use crate::kernels::Kernel;
+use crate::kernels::{FileProtocol, Kernel};
 use crate::linux::{FileContents, Observer, ObserverError};
 
 pub(super) struct Guest {
@@ -82,6 +81,7 @@ pub(super) struct Recipe<'a> {
     pub(super) command_line: String,
     /// The modules in the initramfs, in order.
     pub(super) module_paths: Vec<PathBuf>,
+    pub(super) file_protocol: FileProtocol,
 }
 
 impl<'a> Recipe<'a> {
@@ -89,7 +89,8 @@ impl<'a> Recipe<'a> {
         let mut config =
             MachineConfig::new(options.memory, options.model.unwrap_or_else(CpuModel::best_for_host));
         config.seed = options.seed;
-        config.devices.virtio.push(VirtioConfig::file_system(&VIEW_TAG.to_string_lossy()));
+        let file_protocol = kernel.file_protocol()?;
+        config.devices.virtio.push(file_server::device(file_protocol));
         config.code_cache = options.engine.code_cache.unwrap_or(config.code_cache);
         config.host_mmu = options.engine.host_mmu;
         config.perf_map = options.engine.perf_map;
@@ -99,6 +100,7 @@ impl<'a> Recipe<'a> {
             config,
             command_line: format!("{} {}", boot::MACHINE_COMMAND_LINE, options.append).trim_end().to_owned(),
             module_paths: kernel.boot_module_paths()?,
+            file_protocol,
         })
     }
 
@@ -123,6 +125,7 @@ impl<'a> Recipe<'a> {
         let initramfs = initramfs::boot_files(self.kernel)?;
         boot::load(&mut machine, self.kernel.image(), &initramfs, &self.command_line)?;
         let observer = Observer::new(self.kernel, &mut machine, writer)?;
+        self.kernel.check_options(observer.symbols())?;
         let landmarks = Landmarks::of(&observer);
         landmarks.set_stops(&mut machine);
         Ok(Guest { machine, observer, landmarks })

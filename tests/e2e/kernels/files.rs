@@ -58,7 +58,8 @@ fn a_file_that_is_no_kernel_gets_one_line_with_the_remedy() {
     host.write("unknown", host.bzimage("tree", "printf unheard-of"));
     for (file, words) in [
         ("missing", "No such file"),
-        ("tree", "not a regular file"),
+        ("tree/init", "run make there"),
+        ("/dev/null", "not a regular file"),
         ("text", "give --kernel a bzImage"),
         ("empty", "give --kernel a bzImage"),
         ("/bin/sh", "it is a program"),
@@ -94,6 +95,42 @@ fn a_build_tree_gives_its_modules_debug_info_and_sources_and_may_be_rebuilt() {
     host.fetch(&[image]).success().says("Linux 6.9.1").says("with debug info and sources");
     host.script("truncate -s 5000 tree/vmlinux");
     host.fetch(&[image]).exited(2).says("tree/vmlinux is damaged");
+}
+
+#[test]
+fn a_folder_means_the_kernel_that_was_last_built_in_it() {
+    let host = Host::new();
+    host.vmlinux("sources", "6.9.0", "1 SMP");
+    // As `make O=build` leaves it.
+    host.script("mkdir -p build/include/config; mv sources/vmlinux build; ln -s ../sources build/source");
+    host.fetch(&["build"]).success().says("build/vmlinux, with debug info and sources");
+    host.write("build/arch/x86/boot/bzImage", host.bzimage("build", "gzip"));
+    host.fetch(&["build"]).success().says("boot/bzImage, with debug info and sources");
+    host.vmlinux("sources", "6.9.1", "2 SMP");
+    host.script("mv sources/vmlinux build");
+    host.fetch(&["build"]).success().says("Linux 6.9.1").says("build/vmlinux, with debug info and sources");
+    host.fetch(&["sources"]).exited(2).says("make O=");
+
+    host.write("package/boot/vmlinuz-6.9.1", host.bzimage("build", "gzip"));
+    host.fetch(&["package"]).success().says("package/boot/vmlinuz-6.9.1");
+}
+
+#[test]
+fn what_a_kernel_lacks_is_named_by_its_options() {
+    let host = Host::new();
+    host.vmlinux("tree", "6.9.0", "1 SMP");
+    host.script("mkdir -p tree/include/config");
+    let run = || host.call(&["run", "--kernel", "tree", "--", "true"]).exited(125);
+    run().says("CONFIG_VIRTIO_PCI=y CONFIG_VIRTIO_FS=y, or").says("also needs CONFIG_ACPI=y CONFIG_PCI=y");
+
+    for name in ["virtio_pci", "9pnet_virtio", "9p"] {
+        host.module(&format!("tree/{name}.ko"), "6.9.0", "");
+    }
+    host.write("tree/modules.order", "virtio_pci.o\n9pnet_virtio.o\n");
+    run().says("with CONFIG_VIRTIO_FS=y, or with CONFIG_9P_FS=y.");
+    host.write("tree/modules.order", "virtio_pci.o\n9pnet_virtio.o\n9p.o\n");
+    let complaint = run().says("CONFIG_DEVTMPFS=y").says("CONFIG_SERIAL_8250_PNP=y").stderr;
+    assert!(!complaint.contains("9P") && complaint.lines().count() == 1, "{complaint}");
 }
 
 #[test]

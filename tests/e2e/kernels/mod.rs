@@ -2,7 +2,9 @@
 //! and the machine with Debian's own kernels.
 
 mod files;
+mod kaslr;
 mod machine;
 mod modprobe;
+mod ninep;
 mod packages;
 mod stand_in;

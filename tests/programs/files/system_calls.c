@@ -14,6 +14,12 @@
 #include <unistd.h>
 
 #define SHOW(call) show(#call, (call))
+/* Linux's 9p has no fallocate, O_TMPFILE or flags for renaming, and makes a flock into a lock on the whole range. */
+#ifdef ONLY_9P
+#define BEYOND_9P(call)
+#else
+#define BEYOND_9P(call) call
+#endif
 
 static void show(const char *call, long result) {
     if (result < 0) printf("%s: %s\n", call, strerror(errno));
@@ -51,9 +57,9 @@ static void content(void) {
 
     for (size_t i = 0; i < sizeof large; i++) large[i] = i % 251;
     SHOW(pwrite(file, large, sizeof large, 4001));
-    SHOW(fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 3, 9000));
+    BEYOND_9P(SHOW(fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 3, 9000)));
     SHOW(ftruncate(file, 2500000));
-    SHOW(fallocate(file, 0, 2600000, 10));
+    BEYOND_9P(SHOW(fallocate(file, 0, 2600000, 10)));
     SHOW(write(open("given", O_WRONLY | O_APPEND), "end", 3));
     show_stored(file);
     while (copy_file_range(file, NULL, copy, NULL, 1 << 30, 0) > 0) {}
@@ -82,10 +88,10 @@ static void unlinked_files(void) {
     SHOW(unlink("unlinked"));
     SHOW(write(file, " and after", 10));
     show_stored(file);
-    SHOW(write(unnamed, "named later", 11));
+    BEYOND_9P(SHOW(write(unnamed, "named later", 11)));
     sprintf(path, "/proc/self/fd/%d", unnamed);
-    SHOW(linkat(AT_FDCWD, path, AT_FDCWD, "named", AT_SYMLINK_FOLLOW));
-    show_stored(unnamed);
+    BEYOND_9P(SHOW(linkat(AT_FDCWD, path, AT_FDCWD, "named", AT_SYMLINK_FOLLOW)));
+    BEYOND_9P(show_stored(unnamed));
 }
 
 static void names(void) {
@@ -94,8 +100,8 @@ static void names(void) {
     int first = create("first", "1", 0644), second = create("second", "22", 0755);
 
     SHOW(link("first", "again"));
-    SHOW(renameat2(AT_FDCWD, "first", AT_FDCWD, "second", RENAME_NOREPLACE));
-    SHOW(renameat2(AT_FDCWD, "first", AT_FDCWD, "second", RENAME_EXCHANGE));
+    BEYOND_9P(SHOW(renameat2(AT_FDCWD, "first", AT_FDCWD, "second", RENAME_NOREPLACE)));
+    BEYOND_9P(SHOW(renameat2(AT_FDCWD, "first", AT_FDCWD, "second", RENAME_EXCHANGE)));
     show_stored(open("first", O_RDONLY));
     SHOW(rename("again", "first"));
     show_stored(first);

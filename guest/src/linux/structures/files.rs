@@ -5,10 +5,12 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use super::Reader;
+use crate::ninep;
 
 const FILE_TYPE_MASK: u16 = 0o170_000;
 const REGULAR_FILE: u16 = 0o100_000;
 const FUSE_MAGIC: u64 = 0x6573_5546;
+const V9FS_MAGIC: u64 = 0x0102_1997;
 const TMPFS_MAGIC: u64 = 0x0102_1994;
 const RAMFS_MAGIC: u64 = 0x8584_58f6;
 /// FUSE allows longer names than the other file systems.
@@ -60,6 +62,7 @@ impl Reader<'_> {
             is_unlinked: self.u32(inode, fields.i_nlink)? == 0,
             file_system: match self.u64(super_block, fields.s_magic)? {
                 FUSE_MAGIC if is_virtiofs() == Some(true) => FileSystem::View,
+                V9FS_MAGIC if self.u32(inode, fields.i_generation)? == ninep::GENERATION => FileSystem::View,
                 TMPFS_MAGIC | RAMFS_MAGIC => FileSystem::InMemory,
                 _ => FileSystem::Other,
             },

@@ -63,6 +63,7 @@ fn layout(random: &mut Rng) -> Layout {
             f_dentry: at(),
             i_mode: at(),
             i_ino: at(),
+            i_generation: at(),
             i_nlink: at(),
             i_size: at(),
             i_sb: at(),

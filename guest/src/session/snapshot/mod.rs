@@ -47,11 +47,12 @@ pub(super) struct Slot<'a> {
 impl<'a> Slot<'a> {
     /// `None` if it cannot be told whether a snapshot would be stale.
     pub(super) fn of(recipe: &Recipe, folder: &'a Path) -> Option<Self> {
-        let Recipe { kernel, config, command_line, module_paths } = recipe;
+        let Recipe { kernel, config, command_line, module_paths, file_protocol } = recipe;
         // What the manuals leave undefined is passed through from the host's CPU, and differs by model.
         let (vendor, model) = (__cpuid(0), __cpuid(1).eax);
         let host = (own_identity()?, vendor.ebx, vendor.ecx, vendor.edx, model);
-        let kernel = (file_identity(kernel.path())?, kernel.image().build_id(), command_line);
+        let start = (kernel.image().bzimage().is_some(), command_line, file_protocol);
+        let kernel = (file_identity(kernel.path())?, kernel.image().build_id(), start);
         let machine = (config.memory, config.model, config.seed);
         let modules: Option<Vec<_>> = module_paths.iter().map(|path| file_identity(path)).collect();
         let initramfs = recipe.kernel.initramfs().map(|bytes| blake3::hash(bytes));

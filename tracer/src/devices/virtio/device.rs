@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::VirtioConfig;
 use super::queue::{NO_VECTOR, Queue};
 
 const INDIRECT_DESCRIPTORS: u64 = 1 << 28;
@@ -29,6 +30,7 @@ pub(super) const COMMON_SIZE: usize = 0x38;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Device {
+    features: u64,
     device_feature_select: u32,
     driver_feature_select: u32,
     driver_features: u64,
@@ -40,8 +42,14 @@ pub(super) struct Device {
 }
 
 impl Device {
-    pub(super) fn new(queues: u16) -> Self {
-        Self { queues: vec![Queue::new(); queues.into()], config_vector: NO_VECTOR, ..Self::default() }
+    pub(super) fn new(config: &VirtioConfig) -> Self {
+        let features = FEATURES | u64::from(config.features);
+        Self {
+            features,
+            queues: vec![Queue::new(); config.queues.into()],
+            config_vector: NO_VECTOR,
+            ..Self::default()
+        }
     }
 
     /// The queue, if the device may use it.
@@ -58,7 +66,7 @@ impl Device {
         let mut bytes = [0; COMMON_SIZE];
         let mut put = |offset: usize, value: &[u8]| bytes[offset..][..value.len()].copy_from_slice(value);
         put(DEVICE_FEATURE_SELECT, &self.device_feature_select.to_le_bytes());
-        put(DEVICE_FEATURES, &half(FEATURES, self.device_feature_select).to_le_bytes());
+        put(DEVICE_FEATURES, &half(self.features, self.device_feature_select).to_le_bytes());
         put(DRIVER_FEATURE_SELECT, &self.driver_feature_select.to_le_bytes());
         put(DRIVER_FEATURES, &half(self.driver_features, self.driver_feature_select).to_le_bytes());
         put(CONFIG_VECTOR, &self.config_vector.to_le_bytes());
@@ -104,7 +112,7 @@ impl Device {
     }
 
     fn set_status(&mut self, value: u8) {
-        let acceptable = self.driver_features & !FEATURES == 0 && self.driver_features & VERSION_1 != 0;
+        let acceptable = self.driver_features & !self.features == 0 && self.driver_features & VERSION_1 != 0;
         let refused = if acceptable { 0 } else { FEATURES_OK };
         self.status = value & !refused | self.status & NEEDS_RESET;
     }

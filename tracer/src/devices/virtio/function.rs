@@ -67,7 +67,7 @@ impl VirtioFunction {
             bar: layout::PCI_MEMORY.start + u32::from(slot) * BAR_SIZE,
             interrupt_line: layout::pci_interrupt(slot),
             msix: Msix::new(usize::from(config.queues) + 1),
-            device: Device::new(config.queues),
+            device: Device::new(config),
             resets: 0,
         }
     }
@@ -131,7 +131,7 @@ impl VirtioFunction {
             (COMMON, offset) => {
                 let asks_for_reset = self.device.write_common(offset, data, self.msix.vectors());
                 if asks_for_reset {
-                    self.device = Device::new(self.config.queues);
+                    self.device = Device::new(&self.config);
                     self.msix.withdraw_all();
                     self.resets += 1;
                 }

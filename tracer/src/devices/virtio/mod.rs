@@ -17,6 +17,8 @@ pub struct VirtioConfig {
     /// PCI's class, subclass and interface.
     class: u32,
     queues: u16,
+    /// Those of this type of device.
+    features: u32,
     /// The configuration structure of this type of device.
     settings: Vec<u8>,
 }
@@ -30,7 +32,15 @@ impl VirtioConfig {
         let mut settings = tag.as_bytes().to_vec();
         settings.resize(TAG_SIZE, 0);
         settings.extend(REQUEST_QUEUES.to_le_bytes());
-        Self { device_type: 26, class: OTHER_STORAGE, queues: 2, settings }
+        Self { device_type: 26, class: OTHER_STORAGE, queues: 2, features: 0, settings }
+    }
+
+    /// A transport for the 9P protocol, with one queue.
+    pub fn ninep(tag: &str) -> Self {
+        const HAS_MOUNT_TAG: u32 = 1;
+        const OTHER_NETWORK: u32 = 0x02_8000;
+        let settings = [&(tag.len() as u16).to_le_bytes(), tag.as_bytes()].concat();
+        Self { device_type: 9, class: OTHER_NETWORK, queues: 1, features: HAS_MOUNT_TAG, settings }
     }
 }
 
