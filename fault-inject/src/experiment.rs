@@ -59,8 +59,14 @@ impl<'a> Baseline<'a> {
 
     /// Whether it came to an end of its own, so that others can be compared with it.
     pub fn is_complete(&self) -> bool {
-        matches!(self.run.ending, Ending::Exited(_) | Ending::Killed(_) | Ending::Panic)
-            && self.run.command_instructions != 0
+        matches!(
+            self.run.ending,
+            Ending::Exited(_)
+                | Ending::Killed(_)
+                | Ending::Panic
+                | Ending::ShutDown(_)
+                | Ending::TripleFault(_)
+        ) && self.run.command_instructions != 0
     }
 
     /// The modules and processes of `criteria` settle names that several modules have.

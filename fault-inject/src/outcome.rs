@@ -1,6 +1,6 @@
 //! What came of an experiment, against the run without faults.
 
-use guest::session::{Behaviour, Ending, SessionError};
+use guest::session::{Behaviour, Ending, SessionError, Shutdown};
 
 use crate::Injection;
 
@@ -67,9 +67,13 @@ impl Outcome {
             _ if behaviour.had_oops && !expected.had_oops => Self::KernelOops,
             Ending::Limit(_)
             | Ending::Failed(
-                SessionError::BootHangs { .. } | SessionError::Livelock(_) | SessionError::ShutDown("halted"),
+                SessionError::BootHangs { .. }
+                | SessionError::Livelock(_)
+                | SessionError::ShutDown(Shutdown::Halt),
             ) => Self::Hung,
             Ending::Failed(SessionError::TripleFault(_) | SessionError::ShutDown(_)) => Self::KernelPanic,
+            Ending::ShutDown(Shutdown::Halt) if !ends_alike => Self::Hung,
+            Ending::ShutDown(Shutdown::Reset) | Ending::TripleFault(_) if !ends_alike => Self::KernelPanic,
             Ending::Killed(_) if !ends_alike => Self::Crashed,
             _ if !ends_alike => Self::Failed,
             _ if behaviour.written != expected.written

@@ -40,7 +40,7 @@ pub(crate) struct Args {
     #[arg(value_name = "PLAN.toml")]
     pub(super) plan: Option<PathBuf>,
     /// The program and its arguments
-    #[arg(last = true, required_unless_present = "plan")]
+    #[arg(last = true, required_unless_present = "plan", required_unless_present_any = crate::run::OWN_SYSTEM)]
     pub(super) command: Vec<OsString>,
     /// registers, results, memory, code, or one target such as rax or var:limit [default: registers]
     #[arg(long, conflicts_with = "faults")]

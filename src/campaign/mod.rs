@@ -45,7 +45,7 @@ pub(crate) fn main(args: Args, words: &[OsString]) -> anyhow::Result<ExitCode> {
 }
 
 fn conduct(args: &Args, words: &[OsString]) -> anyhow::Result<()> {
-    if args.command.is_empty() {
+    if args.command.is_empty() && !args.guest.has_own_system() {
         bail!("the plan names no command; add `command = [\"./my-test\"]` to it, or give one after --");
     }
     let task = args.cluster.task.zip(args.cluster.task_folder.clone().map(TaskFolder));
@@ -160,7 +160,7 @@ fn run_baseline<'a>(args: &Args, setting: Setting<'a>, progress: Progress) -> an
         _ if !baseline.is_complete() => {
             bail!("the run without faults did not finish, so there is nothing to compare with")
         }
-        Ending::Exited(0) => {}
+        Ending::Exited(0) | Ending::ShutDown(_) => {}
         ref ending => warn(&format!(
             "without faults the command ends with status {}, so that counts as masked",
             ending.exit_status()

@@ -29,7 +29,7 @@ engine-error. The exit status is as for `run`.";
 
 #[derive(clap::Args)]
 #[group(id = "inject")]
-#[command(mut_arg("command", |it| it.required(false).required_unless_present("experiment")))]
+#[command(mut_arg("command", |it| it.required_unless_present("experiment")))]
 pub(crate) struct Args {
     #[command(flatten)]
     run: run::Args,

@@ -20,14 +20,18 @@ Examples:
 
 Exit status:
   The command's, or 128+N if signal N killed it. 123: the guest's kernel panicked. 124: a limit was
-  reached. 125: ringcov failed. 126: the command cannot be executed. 127: it was not found.";
+  reached. 125: ringcov failed. 126: the command cannot be executed. 127: it was not found.
+  Without a command: 0 if the guest powers off, reboots or halts, and 123 also after a triple fault.";
+
+/// The options with which a guest can do without a command.
+pub(crate) const OWN_SYSTEM: [&str; 2] = ["kernel", "initrd"];
 
 /// Run a command in a guest, and count every instruction
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
+    /// The program and its arguments. Without them the guest runs its own init, on the serial console
+    #[arg(required_unless_present_any = OWN_SYSTEM, trailing_var_arg = true)]
     pub(crate) command: Vec<OsString>,
     /// A name by which to select this run later
     #[arg(long, value_parser = values::run_name)]
@@ -66,6 +70,9 @@ struct Machine {
     /// Its modules, if they are not in the build tree or package around it
     #[arg(long, value_name = "DIR")]
     kernel_modules: Option<PathBuf>,
+    /// An initramfs with an init of its own, in place of a command
+    #[arg(long, value_name = "FILE")]
+    initrd: Option<PathBuf>,
     /// Add to the kernel's command line
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     append: Vec<String>,
@@ -165,6 +172,11 @@ impl GuestOptions {
         Ok(cache.kernel(kernel, modules, &mut progress.steps())?)
     }
 
+    /// Whether one of [`OWN_SYSTEM`] is given.
+    pub(crate) fn has_own_system(&self) -> bool {
+        self.machine.kernel.is_some() || self.machine.initrd.is_some()
+    }
+
     pub(crate) fn kernel_choice(&self) -> Option<&Path> {
         self.machine.kernel.as_deref()
     }
@@ -191,6 +203,7 @@ impl GuestOptions {
                 model: machine.cpu,
                 seed: machine.seed,
                 append: machine.append.join(" "),
+                initrd: machine.initrd.clone(),
                 engine: machine.engine.options(),
             },
             limits: session::Limits {

@@ -17,7 +17,7 @@ use guest::session::{self, Ending, Outcome, Status};
 use indicatif::{HumanCount, ProgressBar};
 use serde_json::{Value, json};
 
-pub(crate) use self::args::{Args, EngineArgs, GuestOptions};
+pub(crate) use self::args::{Args, EngineArgs, GuestOptions, OWN_SYSTEM};
 pub(crate) use self::signals::Signals;
 use self::summary::SummaryFile;
 pub(crate) use self::summary::print_trouble;
@@ -79,7 +79,9 @@ pub(crate) fn execute(
     if has_something_to_report(&outcome) {
         match crate::report::after_run(&args.report, &args.database, outcome.run, progress) {
             // The selection may name what a run that was cut short never reached. Its status says more.
-            Err(error) if !matches!(outcome.ending, Ending::Exited(_)) => crate::print_error(&error),
+            Err(error) if !matches!(outcome.ending, Ending::Exited(_) | Ending::ShutDown(_)) => {
+                crate::print_error(&error)
+            }
             Err(error)
                 if error.is::<crate::report::ThresholdNotMet>() && outcome.ending.exit_status() != 0 =>
             {

@@ -32,7 +32,7 @@ pub(crate) fn print_trouble(outcome: &Outcome) {
         ));
     }
     match &outcome.ending {
-        Ending::Exited(_) | Ending::Killed(_) | Ending::Interrupted(_) => {}
+        Ending::Exited(_) | Ending::Killed(_) | Ending::Interrupted(_) | Ending::ShutDown(_) => {}
         Ending::NotExecuted { program, cause } if cause.kind() == ErrorKind::NotFound => {
             say(format_args!("cannot run {program:?}: {}", not_found(program.as_ref())));
         }
@@ -42,6 +42,9 @@ pub(crate) fn print_trouble(outcome: &Outcome) {
             ));
         }
         Ending::Panic => say("the guest's kernel panicked; --console FILE keeps all that it prints"),
+        Ending::TripleFault(ip) => {
+            say(format_args!("the guest's CPU shut down after a triple fault at {ip}"))
+        }
         Ending::Limit(Limit::HostTime) => say("stopped by --timeout"),
         Ending::Limit(Limit::GuestTime) => say("stopped by --guest-timeout"),
         Ending::Limit(Limit::Instructions) => say("stopped by --max-instructions"),
@@ -65,6 +68,7 @@ pub(super) fn print(outcome: &Outcome, elapsed: Duration) {
         Ending::Exited(status) => format!("exited with {status}"),
         Ending::Killed(signal) => format!("was killed by {}", signal_name(*signal)),
         Ending::Interrupted(signal) => format!("was interrupted by {}", signal_name(*signal)),
+        Ending::ShutDown(how) => how.to_string(),
         _ => "ended".to_owned(),
     };
     let extent = match outcome.command_instructions {

@@ -14,5 +14,6 @@ mod run;
 mod sharing;
 mod support;
 mod symbols;
+mod system;
 mod terminal;
 mod trace;

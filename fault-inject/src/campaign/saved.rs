@@ -15,7 +15,7 @@ use super::short_hash;
 use crate::{Baseline, Error};
 
 const MAGIC: &str = "ringcov campaign ";
-const VERSION: &str = "1";
+const VERSION: &str = "2";
 
 /// The options that decide the fault-free run.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -29,6 +29,19 @@ pub struct Request {
     as_user: bool,
     guest_time: Option<Duration>,
     instructions: Option<u64>,
+    /// It follows the whole [`FaultFree`], from version 2 on.
+    #[serde(skip)]
+    equipment: Equipment,
+}
+
+/// The default is what every machine of version 1 had.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Equipment {
+    initrd: Option<OsString>,
+}
+
+fn absolute(path: &Path) -> OsString {
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned()).into()
 }
 
 impl Request {
@@ -43,6 +56,7 @@ impl Request {
             as_user: options.as_user,
             guest_time: options.limits.guest_time,
             instructions: options.limits.instructions,
+            equipment: Equipment { initrd: options.machine.initrd.as_deref().map(absolute) },
         }
     }
 
@@ -54,6 +68,7 @@ impl Request {
             ("--cpu", self.cpu.is_some() && self.cpu != other.cpu),
             ("--seed", self.seed != other.seed),
             ("--append", self.append != other.append),
+            ("--initrd", self.equipment.initrd != other.equipment.initrd),
             ("--clock", self.clock != other.clock),
             ("--user", self.as_user != other.as_user),
             ("--guest-timeout", self.guest_time != other.guest_time),
@@ -82,10 +97,21 @@ impl FaultFree {
 
     /// Makes them those of this run.
     pub fn restore(&self, options: &mut Options) {
-        let Request { command, memory, cpu, seed, append, clock, as_user, guest_time, instructions } =
-            self.request.clone();
+        let Request {
+            command,
+            memory,
+            cpu,
+            seed,
+            append,
+            clock,
+            as_user,
+            guest_time,
+            instructions,
+            equipment,
+        } = self.request.clone();
         let machine = &mut options.machine;
         (machine.memory, machine.seed, machine.append) = (memory, seed, append);
+        machine.initrd = equipment.initrd.map(PathBuf::from);
         machine.model = cpu.and_then(|name| name.parse().ok());
         (options.command, options.clock, options.as_user) = (command, clock, as_user);
         (options.limits.guest_time, options.limits.instructions) = (guest_time, instructions);
@@ -222,7 +248,7 @@ impl Store {
 
 /// A line with the version, the BLAKE3 hash of the rest, and the rest in postcard's encoding.
 fn encode(saved: &FaultFree) -> Vec<u8> {
-    let body = postcard::to_stdvec(saved).expect("it is plain data");
+    let body = postcard::to_stdvec(&(saved, &saved.request.equipment)).expect("it is plain data");
     [format!("{MAGIC}{VERSION}\n").as_bytes(), blake3::hash(&body).as_bytes(), &body].concat()
 }
 
@@ -231,14 +257,19 @@ fn decode(bytes: &[u8]) -> Result<FaultFree, String> {
     let mut parts =
         bytes.strip_prefix(MAGIC.as_bytes()).ok_or_else(damaged)?.splitn(2, |&byte| byte == b'\n');
     let (version, rest) = parts.next().zip(parts.next()).ok_or_else(damaged)?;
-    if version != VERSION.as_bytes() {
+    if version != VERSION.as_bytes() && version != b"1" {
         return Err(format!(
             "has version {:?} of its format; use a newer ringcov",
             String::from_utf8_lossy(version)
         ));
     }
     let (hash, body) = rest.split_first_chunk().ok_or_else(damaged)?;
-    postcard::from_bytes(body).ok().filter(|_| blake3::hash(body) == *hash).ok_or_else(damaged)
+    let whole = postcard::take_from_bytes::<FaultFree>(body).ok().filter(|_| blake3::hash(body) == *hash);
+    let (mut saved, rest) = whole.ok_or_else(damaged)?;
+    if version != b"1" {
+        saved.request.equipment = postcard::from_bytes(rest).map_err(|_| damaged())?;
+    }
+    Ok(saved)
 }
 
 #[cfg(test)]
@@ -256,15 +287,15 @@ mod tests {
         assert_eq!((&*saved.id, saved.kernel().0), ("0123456789abcdef", Path::new("/boot/vmlinuz")));
         assert_eq!((&*saved.request.append, saved.request.instructions), ("pti=on", Some(9000)));
         assert_eq!((saved.inputs.clock(), saved.changed_files()), (2_208_988_800, vec!["/w/sum".into()]));
-        assert_eq!(encode(&saved), version_1());
+        assert_eq!(encode(&decode(&encode(&saved)).unwrap()), encode(&saved));
     }
 
     #[test]
     fn damage_and_later_versions_are_refused() {
         for position in 0..version_1().len() {
             let mut bytes = version_1();
-            bytes[position] ^= 3;
-            let expected = if position == MAGIC.len() { "has version \"2\"" } else { "" };
+            bytes[position] ^= 8;
+            let expected = if position == MAGIC.len() { "has version \"9\"" } else { "" };
             assert!(decode(&bytes).unwrap_err().contains(expected));
         }
     }

@@ -81,8 +81,8 @@ impl Finding {
             (_, Some(effect)) => effect.as_ref().err().map(|&reason| reason.to_owned()),
             (_, None) => return Err(diverged()),
         };
-        let exit_status =
-            matches!(ending, Ending::Exited(_) | Ending::Killed(_)).then(|| ending.exit_status());
+        let exit_status = matches!(ending, Ending::Exited(_) | Ending::Killed(_) | Ending::ShutDown(_))
+            .then(|| ending.exit_status());
         let (effect, behaviour) = (effect.and_then(Result::ok), end.map(|(_, behaviour)| behaviour));
         Ok(Self { outcome, effect, reason, exit_status, behaviour })
     }

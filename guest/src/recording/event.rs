@@ -68,6 +68,8 @@ pub(crate) enum Event {
     End {
         at: u64,
     },
+    /// What the [`Doorbell`](Self::Doorbell) or [`Wake`](Self::Wake) before it sent to the serial console.
+    Typed(Vec<u8>),
 }
 
 impl Event {
@@ -75,7 +77,11 @@ impl Event {
     pub(crate) fn instructions(&self) -> Option<u64> {
         match *self {
             Self::Doorbell { at } | Self::Change { at, .. } | Self::End { at } => Some(at),
-            Self::Interrupt(_) | Self::Reply { .. } | Self::Answer { .. } | Self::Wake { .. } => None,
+            Self::Interrupt(_)
+            | Self::Reply { .. }
+            | Self::Answer { .. }
+            | Self::Wake { .. }
+            | Self::Typed(_) => None,
         }
     }
 }

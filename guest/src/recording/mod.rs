@@ -24,10 +24,10 @@ pub(crate) use self::writer::{Noting, Tape};
 use crate::files::NodeId;
 use crate::kernels::{Cache, FileProtocol, Kernel, KernelError, Progress};
 use crate::linux::FileContents;
-use crate::session::boot_files;
+use crate::session::Startup;
 
 const MAGIC: &str = "ringcov recording ";
-const VERSION: &str = "1";
+const VERSION: &str = "2";
 /// Days of a guest's time. A damaged or hostile tape cannot take more memory than this.
 const MOST_TAPE_BYTES: u64 = 4 << 30;
 
@@ -67,6 +67,15 @@ pub(crate) struct Header {
     /// Whether the kernel unpacked itself.
     pub(crate) uses_decompressor: bool,
     pub(crate) file_protocol: FileProtocol,
+    /// It follows the header, from version 2 on.
+    #[serde(skip)]
+    pub(crate) equipment: Equipment,
+}
+
+/// The default is what every machine of version 1 had.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Equipment {
+    pub(crate) startup: Startup,
 }
 
 /// What is known only at the end.
@@ -150,11 +159,16 @@ impl Recording {
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Kernel, RecordingError> {
         let (own, hash) = (&self.run.info.kernel.image, self.trailer.kernel.into());
-        let is_same = |kernel: &Kernel| boot_files(kernel).is_ok_and(|files| *files == *self.initramfs);
-        let found = (self.database.has_kept(own, hash))
-            .then(|| cache.kernel(Some(own), None, progress).ok().filter(is_same));
+        let is_same = |kernel: &Kernel| {
+            self.header.equipment.startup == Startup::Command
+                && kernel
+                    .boot_modules()
+                    .is_ok_and(|it| crate::session::build_initramfs(&it) == *self.initramfs)
+        };
+        let found = (self.database.has_kept(own, hash)).then(|| cache.kernel(Some(own), None, progress).ok());
         match found.flatten() {
-            Some(kernel) => Ok(kernel),
+            Some(kernel) if is_same(&kernel) => Ok(kernel),
+            Some(kernel) => Ok(kernel.with_initramfs(self.initramfs.clone())),
             None => Ok(cache
                 .kernel(Some(&self.database.kept_path(hash)), None, progress)?
                 .with_initramfs(self.initramfs.clone())),
@@ -220,14 +234,17 @@ impl FileContents for RecordedFiles<'_> {
 fn decode(tape: &[u8]) -> Result<(Header, Vec<Event>, Trailer), Option<String>> {
     let mut parts = tape.strip_prefix(MAGIC.as_bytes()).ok_or(None)?.splitn(2, |&byte| byte == b'\n');
     let (version, packed) = parts.next().zip(parts.next()).ok_or(None)?;
-    if version != VERSION.as_bytes() {
+    if version != VERSION.as_bytes() && version != b"1" {
         return Err(Some(String::from_utf8_lossy(version).chars().take(20).collect()));
     }
     let mut bytes = Vec::new();
     zstd::Decoder::new(packed)
         .and_then(|it| it.take(MOST_TAPE_BYTES).read_to_end(&mut bytes))
         .map_err(|_| None)?;
-    let (header, mut rest) = postcard::take_from_bytes(&bytes).map_err(|_| None)?;
+    let (mut header, mut rest) = postcard::take_from_bytes::<Header>(&bytes).map_err(|_| None)?;
+    if version != b"1" {
+        (header.equipment, rest) = postcard::take_from_bytes(rest).map_err(|_| None)?;
+    }
     let mut events = Vec::new();
     while !matches!(events.last(), Some(Event::End { .. })) {
         let (event, after) = postcard::take_from_bytes(rest).map_err(|_| None)?;
@@ -319,7 +336,7 @@ mod tests {
     fn a_later_version_is_named_and_no_part_of_a_tape_opens() {
         let mut tape = version_1();
         assert!((0..tape.len()).all(|length| decode(&tape[..length]).is_err()));
-        tape[MAGIC.len()] = b'2';
-        assert_eq!(decode(&tape).unwrap_err().as_deref(), Some("2"));
+        tape[MAGIC.len()] = b'9';
+        assert_eq!(decode(&tape).unwrap_err().as_deref(), Some("9"));
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 use std::panic;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
 
@@ -15,7 +16,6 @@ use super::{Event, Executed, Header, MAGIC, Payload, RecordingError, Trailer, VE
 use crate::files::{FileView, NodeId};
 use crate::kernels::Kernel;
 use crate::linux::FileContents;
-use crate::session::boot_files;
 
 /// Less than this is not worth a file of its own.
 const SMALLEST_KEPT: usize = 2048;
@@ -46,10 +46,12 @@ impl Tape {
     pub(crate) fn start(
         database: &Database,
         kernel: &Kernel,
+        initramfs: Arc<[u8]>,
         header: Header,
     ) -> Result<Self, RecordingError> {
         let (queue, messages) = mpsc::sync_channel(QUEUE_LENGTH);
-        let (own, image, initramfs) = (database.clone(), kernel.path().to_owned(), boot_files(kernel)?);
+        let (own, image) = (database.clone(), kernel.path().to_owned());
+        let needs_boot = !header.equipment.startup.has_our_init();
         let work = move || write(&own, image, &initramfs, &header, &messages);
         let thread = thread::Builder::new().name("tape".to_owned()).spawn(work);
         let thread =
@@ -62,8 +64,8 @@ impl Tape {
             batch_bytes: 0,
             events: 0,
             executed,
-            has_booted: false,
-            needs_boot: false,
+            has_booted: needs_boot,
+            needs_boot,
         })
     }
 
@@ -128,7 +130,7 @@ fn write(
     let mut draft = database.new_draft()?;
     draft.write_all(format!("{MAGIC}{VERSION}\n").as_bytes()).map_err(failed)?;
     let mut out = BufWriter::new(zstd::Encoder::new(draft.as_file(), 1).map_err(failed)?);
-    put(&mut out, header).map_err(failed)?;
+    put(&mut out, &(header, &header.equipment)).map_err(failed)?;
     let trailer = loop {
         let events = match messages.recv() {
             Ok(Message::Events(events)) => events,

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use super::ending::Going;
 use super::error::SessionError;
 use super::options::ConsoleTarget;
+use super::startup::Startup;
 use super::watchdog::Watchdog;
 
 /// At least this much of the end is kept. A whole boot fits.
@@ -30,7 +31,9 @@ pub(super) struct Console {
 }
 
 impl Console {
-    pub(super) fn open(target: Option<&ConsoleTarget>) -> Result<Self, SessionError> {
+    pub(super) fn open(target: Option<&ConsoleTarget>, startup: Startup) -> Result<Self, SessionError> {
+        // That of a whole system goes to standard output anyway.
+        let target = target.filter(|it| matches!(it, ConsoleTarget::File(_)) || !startup.is_whole_system());
         let copy = target.map(|target| {
             let (path, file) = match target {
                 ConsoleTarget::File(path) => (path.clone(), File::create(path)),
@@ -62,13 +65,13 @@ impl Console {
     }
 
     pub(super) fn add(&mut self, mut bytes: Vec<u8>, watchdog: Watchdog) -> Going {
-        bytes.retain(|&byte| byte != b'\r');
         if self.kept.len() > 2 * KEPT_BYTES {
             self.kept.drain(..KEPT_BYTES);
             self.command_start = self.command_start.saturating_sub(KEPT_BYTES);
             self.cut = true;
         }
         self.kept.extend_from_slice(&bytes);
+        bytes.retain(|&byte| byte != b'\r');
         if let Some((_, file)) = &self.copy
             && let Err(cause) = watchdog.write(file.as_fd(), &bytes)?
             && let Some((path, _)) = self.copy.take()
@@ -104,7 +107,7 @@ impl Console {
 
     /// The last lines, with nothing in them that a terminal would obey.
     pub(super) fn end(&self) -> Vec<String> {
-        let text = String::from_utf8_lossy(self.since_command_start());
+        let text = String::from_utf8_lossy(self.since_command_start()).replace('\r', "");
         let harmless = |line: &str| line.replace(|c: char| c.is_control() && c != '\t', "\u{fffd}");
         let mut lines: Vec<String> = text.lines().rev().take(SHOWN_LINES).map(harmless).collect();
         lines.reverse();
@@ -120,7 +123,7 @@ mod tests {
     fn keeps_the_end_of_a_flood_without_its_escape_codes() {
         let no_signal = 0.into();
         let watchdog = Watchdog::new(&no_signal, None);
-        let mut console = Console::open(None).unwrap();
+        let mut console = Console::open(None, Startup::Command).unwrap();
         console.add(b"booting\r\n".into(), watchdog).unwrap();
         console.mark_command_start();
         for line in 0..500_000 {

@@ -31,6 +31,7 @@ pub(super) struct InputLayout {
     pipe_tail: u64,
     pipe_readers: u64,
     terminal_readers: u64,
+    terminal_name: u64,
     polled_events: u64,
 }
 
@@ -61,6 +62,7 @@ impl InputLayout {
             pipe_tail: field("pipe_inode_info", "tail")?,
             pipe_readers: field("pipe_inode_info", "rd_wait")? + list,
             terminal_readers: field("tty_struct", "read_wait")? + list,
+            terminal_name: field("tty_struct", "name")?,
             polled_events: field("poll_table_struct", "_key")?,
         })
     }
@@ -70,6 +72,8 @@ impl InputLayout {
 pub(super) struct Demand {
     layout: InputLayout,
     route: Route,
+    /// Whether the input is the serial console, whose `tty_struct` comes and goes as programs open it.
+    is_serial: bool,
     /// Known once init has polled the input.
     target: Option<Target>,
 }
@@ -84,9 +88,17 @@ struct Target {
 
 impl Demand {
     pub(super) fn watch(layout: InputLayout, route: Route, machine: &mut Machine) -> Self {
-        let demand = Self { layout, route, target: None };
+        let demand = Self { layout, route, is_serial: false, target: None };
         demand.set_stops(machine);
         demand
+    }
+
+    pub(super) fn watch_serial_console(layout: InputLayout, machine: &mut Machine) -> Self {
+        Self { is_serial: true, ..Self::watch(layout, Route::Terminal, machine) }
+    }
+
+    fn is_serial_console(&self, Target { object, cr3 }: Target, machine: &Machine) -> bool {
+        read(machine, cr3, object + self.layout.terminal_name) == Some(*b"ttyS0\0")
     }
 
     pub(super) fn set_stops(&self, machine: &mut Machine) {
@@ -106,8 +118,20 @@ impl Demand {
     }
 
     /// At a stop: whether the guest is asking for input that it has not got.
-    pub(super) fn is_asking(&mut self, address: PhysicalAddress, machine: &Machine) -> bool {
+    pub(super) fn is_asking(
+        &mut self,
+        address: PhysicalAddress,
+        machine: &Machine,
+        observer: &Observer,
+    ) -> bool {
         let Some((object, to_read)) = self.access(address.0, machine) else { return false };
+        if self.is_serial {
+            let target = Target { object, cr3: observer.kernel_root().unwrap_or(machine.cr3()) };
+            if !self.is_serial_console(target, machine) {
+                return false;
+            }
+            self.target = Some(target);
+        }
         let target = *self.target.get_or_insert(Target { object, cr3: machine.cr3() });
         to_read && object == target.object && !self.has_bytes(target, machine)
     }
@@ -120,6 +144,7 @@ impl Demand {
                 target.object + if self.route == Route::Terminal { terminal_readers } else { pipe_readers };
             pointer(machine, target.cr3, list).is_some_and(|first| first != list)
                 && !self.has_bytes(target, machine)
+                && (!self.is_serial || self.is_serial_console(target, machine))
         })
     }
 

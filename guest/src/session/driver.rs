@@ -11,7 +11,7 @@ use tracer::{Budget, PhysicalAddress, Stop};
 use super::Status;
 use super::console::Console;
 use super::demand::Demand;
-use super::ending::{Ending, Going, Limit};
+use super::ending::{Ending, Going, Limit, SIGPIPE, Shutdown};
 use super::error::SessionError;
 use super::file_server::FileServer;
 use super::options::Options;
@@ -19,11 +19,13 @@ use super::power_on::{Guest, Recipe};
 use super::probe::Probe;
 use super::request::Setting;
 use super::snapshot::Slot;
+use super::startup::Startup;
 use super::streams::{Streams, Transcript};
+use super::typing::Typist;
 use super::watchdog::Watchdog;
 use crate::files::HostLog;
 use crate::kernels::Kernel;
-use crate::recording::{Check, Event, Header, Noting, Tape, this_host};
+use crate::recording::{Check, Equipment, Event, Header, Noting, Tape, this_host};
 
 /// Instructions between two looks at the host's side, which is a few milliseconds.
 const PAUSE_INTERVAL: u64 = 2_000_000;
@@ -54,6 +56,7 @@ pub(super) struct Driver<'a> {
     pub(super) demand: Option<Demand>,
     /// The count at which init is to be told of news.
     pub(super) doorbell_at: Option<u64>,
+    pub(super) typist: Typist,
     pub(super) tape: Option<Tape>,
     pub(super) watchdog: Watchdog<'a>,
     /// The root of init's page tables, which the first host call shows.
@@ -99,10 +102,12 @@ impl<'a> Driver<'a> {
             }
             (None, None) => (Setting::of_host(options)?, HostLog::Off, Streams::of_host()),
         };
-        let console = Console::open(options.console.as_ref())?;
-        let recipe = Recipe::new(kernel, &options.machine)?;
+        let startup = Startup::of(options);
+        let streams = if startup.is_whole_system() { streams.for_console() } else { streams };
+        let console = Console::open(options.console.as_ref(), startup)?;
+        let recipe = Recipe::new(kernel, &options.machine, startup)?;
         let files = FileServer::new(options, kernel, &setting, log)?.speaking(recipe.file_protocol);
-        let (guest, restored_console, snapshot) = recipe.start(options.snapshots.as_deref(), database)?;
+        let (mut guest, restored_console, snapshot) = recipe.start(options.snapshots.as_deref(), database)?;
         let header = || Header {
             memory: recipe.config.memory,
             cpu: recipe.config.model.to_string(),
@@ -112,9 +117,15 @@ impl<'a> Driver<'a> {
             terminal_is_output: streams.routes()[1] == Route::Terminal,
             uses_decompressor: kernel.image().bzimage().is_some(),
             file_protocol: recipe.file_protocol,
+            equipment: Equipment { startup },
         };
         // Only after the run's draft exists, which keeps `db remove` from taking the parts for unused.
-        let tape = options.record.then(|| Tape::start(database, kernel, header())).transpose()?;
+        let tape = if options.record {
+            Some(Tape::start(database, kernel, recipe.initramfs()?, header())?)
+        } else {
+            None
+        };
+        let layout = guest.landmarks.input.filter(|_| startup.is_whole_system());
         Ok(Self {
             options,
             recipe,
@@ -122,7 +133,8 @@ impl<'a> Driver<'a> {
             files,
             console,
             streams,
-            demand: None,
+            demand: layout.map(|layout| Demand::watch_serial_console(layout, &mut guest.machine)),
+            typist: Typist::new(startup.is_whole_system()),
             doorbell_at: None,
             tape,
             watchdog,
@@ -159,9 +171,12 @@ impl<'a> Driver<'a> {
     }
 
     fn serve_init(&mut self, probe: &mut dyn Probe, budget: Budget) -> Going {
+        if self.recipe.startup == Startup::Bare && self.command_start.is_none() {
+            self.start_command()?;
+        }
         // A restored guest stands at init's first call.
         if let Some(printed) = self.restored_console.take() {
-            self.console.add(printed, self.watchdog)?;
+            self.print(printed)?;
             self.answer_call()?;
         }
         while self.run_to_host_call(probe, budget)? {
@@ -192,7 +207,13 @@ impl<'a> Driver<'a> {
         {
             return SessionError::TooLittleMemory { mebibytes: self.recipe.config.memory >> 20 }.into();
         }
-        if panicked { Ending::Panic } else { ending }
+        match ending {
+            _ if panicked => Ending::Panic,
+            ending if !self.recipe.startup.is_whole_system() => ending,
+            Ending::Failed(SessionError::ShutDown(how)) => Ending::ShutDown(how),
+            Ending::Failed(SessionError::TripleFault(ip)) => Ending::TripleFault(ip),
+            ending => ending,
+        }
     }
 
     pub(super) fn start_command(&mut self) -> Going {
@@ -225,11 +246,20 @@ impl<'a> Driver<'a> {
             if let (Stop::Interrupt { .. }, Some(tape)) = (&stop, &mut self.tape) {
                 tape.add(Event::Interrupt(Check::of(machine, &[])));
             }
+            let startup = self.recipe.startup;
+            if self.command_start.is_none() && startup.ends_boot_at(&stop, &self.guest.machine) {
+                self.start_command()?;
+            }
             self.with_scene(|scene| probe.see(&stop, scene))?;
             match stop {
-                Stop::HostCall if self.guest.is_init(&mut self.init_cr3) => return Ok(true),
+                Stop::HostCall if startup.has_our_init() && self.guest.is_init(&mut self.init_cr3) => {
+                    return Ok(true);
+                }
                 Stop::Limit if self.doorbell_at == Some(self.guest.machine.instructions()) => {
                     self.ring_due_doorbell()
+                }
+                Stop::Limit if self.guest.machine.instructions() >= self.typist.next_look => {
+                    self.look_for_reader()?
                 }
                 Stop::Limit if self.guest.machine.instructions() >= budget.limit => return Ok(false),
                 Stop::Limit if self.grant_grace()? => {}
@@ -238,7 +268,9 @@ impl<'a> Driver<'a> {
                 Stop::Idle { until } => self.idle(until)?,
                 Stop::Address(address) => self.reach(address)?,
                 // A reader may wait while other tasks keep the CPU busy.
-                Stop::Interrupt { .. } if self.has_reader() => self.offer_input(Duration::ZERO).map(drop)?,
+                Stop::Interrupt { .. } if !startup.is_whole_system() && self.has_reader() => {
+                    self.offer_input(Duration::ZERO).map(drop)?
+                }
                 Stop::Device(DeviceEvent::VirtioNotify(queue)) => {
                     // A device whose protocol is broken waits for a reset, and the guest mostly for ever.
                     let served = self.files.serve(queue, &mut self.guest.machine, self.tape.as_mut());
@@ -246,9 +278,11 @@ impl<'a> Driver<'a> {
                 }
                 Stop::Device(DeviceEvent::ConsoleFull) => self.drain_console()?,
                 Stop::Device(DeviceEvent::PowerOff) => {
-                    return Err(SessionError::ShutDown("powered off").into());
+                    return Err(SessionError::ShutDown(Shutdown::PowerOff).into());
                 }
-                Stop::Device(DeviceEvent::Reset) => return Err(SessionError::ShutDown("rebooted").into()),
+                Stop::Device(DeviceEvent::Reset) => {
+                    return Err(SessionError::ShutDown(Shutdown::Reset).into());
+                }
                 Stop::TripleFault { ip } => return Err(SessionError::TripleFault(ip).into()),
                 Stop::Livelock { ip } => return Err(SessionError::Livelock(ip).into()),
                 Stop::Unsupported(what) => return Err(what.into()),
@@ -267,6 +301,7 @@ impl<'a> Driver<'a> {
             .instructions
             .min(machine.instructions().saturating_add(time_left))
             .min(budget.limit)
+            .min(self.typist.next_look)
             .min(self.doorbell_at.unwrap_or(u64::MAX));
         match machine.run(Budget {
             limit: limit.min(probed_from),
@@ -307,12 +342,14 @@ impl<'a> Driver<'a> {
     }
 
     fn reach(&mut self, address: PhysicalAddress) -> Going {
-        let machine = &self.guest.machine;
+        let Guest { machine, observer, .. } = &self.guest;
         if Some(address.0) == self.guest.landmarks.panic && !self.deadlines.panicking {
             self.deadlines.panicking = true;
             self.deadlines.instructions =
                 self.deadlines.instructions.min(machine.instructions() + PANIC_GRACE);
-        } else if self.demand.as_mut().is_some_and(|demand| demand.is_asking(address, machine)) {
+        } else if self.demand.as_mut().is_some_and(|demand| demand.is_asking(address, machine, observer))
+            && !self.is_reading_last_line()
+        {
             self.offer_input(Duration::ZERO)?;
         }
         Ok(())
@@ -325,7 +362,7 @@ impl<'a> Driver<'a> {
         self.drain_console()?;
         self.attend_to_terminal()?;
         if !self.console.is_on_screen() && self.streams.screen_is_free() {
-            if self.init_cr3.is_none() {
+            if self.init_cr3.is_none() && !self.recipe.startup.is_whole_system() {
                 (self.show)(Status::Booting);
             } else if self.last_output.elapsed() > QUIET_TIME {
                 let instructions = self.command_instructions();
@@ -341,7 +378,18 @@ impl<'a> Driver<'a> {
     }
 
     pub(super) fn drain_console(&mut self) -> Going {
-        self.console.add(self.guest.machine.devices().0.take_console(), self.watchdog)
+        let printed = self.guest.machine.devices().0.take_console();
+        self.print(printed)
+    }
+
+    fn print(&mut self, printed: Vec<u8>) -> Going {
+        if self.recipe.startup.is_whole_system() && !printed.is_empty() {
+            self.yield_screen();
+            if !self.streams.write_console(&printed, self.watchdog)? {
+                return Err(Ending::Interrupted(SIGPIPE));
+            }
+        }
+        self.console.add(printed, self.watchdog)
     }
 }
 

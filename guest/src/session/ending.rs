@@ -1,7 +1,9 @@
 //! The ways in which a run ends, each with its exit status.
 
 use std::ffi::OsString;
-use std::io;
+use std::{fmt, io};
+
+use tracer::VirtualAddress;
 
 use super::error::SessionError;
 
@@ -11,6 +13,8 @@ const FAILED: u8 = 125;
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 const SIGNAL_BASE: u8 = 128;
+/// What ends a run whose output has lost its reader, as it does `head`'s writer.
+pub(super) const SIGPIPE: u8 = 13;
 
 #[derive(Debug)]
 pub enum Ending {
@@ -23,6 +27,10 @@ pub enum Ending {
         cause: io::Error,
     },
     Panic,
+    /// A guest with its own init has stopped the machine. Before the end of a command, that is an error.
+    ShutDown(Shutdown),
+    /// Likewise.
+    TripleFault(VirtualAddress),
     Limit(Limit),
     /// ringcov itself got this signal.
     Interrupted(u8),
@@ -34,6 +42,24 @@ pub enum Limit {
     HostTime,
     GuestTime,
     Instructions,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shutdown {
+    PowerOff,
+    Reset,
+    /// No timer and no input is left that could wake the CPU.
+    Halt,
+}
+
+impl fmt::Display for Shutdown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::PowerOff => "powered off",
+            Self::Reset => "rebooted",
+            Self::Halt => "halted",
+        })
+    }
 }
 
 impl Ending {
@@ -52,7 +78,8 @@ impl Ending {
             Self::Killed(signal) | Self::Interrupted(signal) => SIGNAL_BASE | signal,
             Self::NotExecuted { cause, .. } if cause.kind() == io::ErrorKind::NotFound => NOT_FOUND,
             Self::NotExecuted { .. } => NOT_EXECUTABLE,
-            Self::Panic => PANICKED,
+            Self::Panic | Self::TripleFault(_) => PANICKED,
+            Self::ShutDown(_) => 0,
             Self::Limit(_) => LIMIT_REACHED,
             Self::Failed(_) => FAILED,
         }
@@ -65,6 +92,10 @@ impl Ending {
             Self::Killed(_) => "signal",
             Self::NotExecuted { .. } => "not-executed",
             Self::Panic => "panic",
+            Self::ShutDown(Shutdown::PowerOff) => "power-off",
+            Self::ShutDown(Shutdown::Reset) => "reset",
+            Self::ShutDown(Shutdown::Halt) => "halt",
+            Self::TripleFault(_) => "triple-fault",
             Self::Limit(Limit::HostTime) => "timeout",
             Self::Limit(Limit::GuestTime) => "guest-timeout",
             Self::Limit(Limit::Instructions) => "max-instructions",

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use tracer::VirtualAddress;
 
+use super::ending::Shutdown;
+
 #[derive(Debug, thiserror::Error)]
 pub enum SessionError {
     #[error(transparent)]
@@ -35,6 +37,10 @@ pub enum SessionError {
     Diverged { after: String, by: String, recorded_with: String, replayed_with: String },
     #[error("cannot tell the current directory: {0}; change to one that exists")]
     NoDirectory(io::Error),
+    #[error("cannot read the initrd {path:?}: {cause}")]
+    Initrd { path: PathBuf, cause: io::Error },
+    #[error("an --initrd has its own init, which takes no command; leave out one of the two")]
+    InitrdWithCommand,
     #[error("cannot write the console to {path:?}: {cause}")]
     Console { path: PathBuf, cause: io::Error },
     #[error("cannot write the map for perf to {path:?}: {cause}")]
@@ -51,9 +57,8 @@ pub enum SessionError {
     TripleFault(VirtualAddress),
     #[error("the guest's CPU is stuck: the handler of an exception faults again and again at {0}")]
     Livelock(VirtualAddress),
-    /// How, such as "powered off".
     #[error("the guest {0} before the command ended")]
-    ShutDown(&'static str),
+    ShutDown(Shutdown),
     #[error("the guest's kernel refused the module {path:?}: {cause}; give --kernel-modules its own modules")]
     Module { path: PathBuf, cause: io::Error },
     #[error(

@@ -2,11 +2,9 @@
 //!
 //! It is an uncompressed cpio archive in the "newc" format, which is all that the kernel reads.
 
-use std::sync::Arc;
-
 use init::protocol::MODULE_FOLDER;
 
-use crate::kernels::{Kernel, KernelError, ModuleFile};
+use crate::kernels::ModuleFile;
 
 pub const INIT_PATH: &str = init::PATH;
 pub(super) const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
@@ -15,11 +13,7 @@ const DIRECTORY: u32 = 0o040_755;
 const PROGRAM: u32 = 0o100_755;
 const DATA: u32 = 0o100_644;
 
-pub(crate) fn boot_files(kernel: &Kernel) -> Result<Arc<[u8]>, KernelError> {
-    kernel.initramfs().cloned().map_or_else(|| Ok(build(&kernel.boot_modules()?).into()), Ok)
-}
-
-fn build(modules: &[ModuleFile]) -> Vec<u8> {
+pub(crate) fn build(modules: &[ModuleFile]) -> Vec<u8> {
     let mut archive = Archive::default();
     for directory in ["dev", "host", "proc", "sys", MODULE_FOLDER] {
         archive.add(directory, DIRECTORY, &[]);

@@ -1,4 +1,4 @@
-//! One run: a guest from power-on to the end of a command.
+//! One run: a guest from power-on to the end of a command, or of a whole system.
 //!
 //! One thread runs the machine and attends to each of its stops. Whatever the guest can see happens at a
 //! stop that its own instructions define. Pauses, which fall where caches have them fall, serve only the
@@ -20,7 +20,9 @@ mod probe;
 mod rehearsal;
 mod request;
 mod snapshot;
+mod startup;
 mod streams;
+mod typing;
 mod waiting;
 mod watchdog;
 
@@ -35,15 +37,16 @@ pub use init::mark;
 pub use tracer::{CpuModel, HostMmu};
 
 use self::driver::Driver;
-pub use self::ending::{Ending, Limit};
+pub use self::ending::{Ending, Limit, Shutdown};
 pub use self::error::SessionError;
 pub use self::initramfs::INIT_PATH;
-pub(crate) use self::initramfs::boot_files;
+pub(crate) use self::initramfs::build as build_initramfs;
 pub use self::inputs::{Inputs, InputsError};
 pub use self::options::{ConsoleTarget, EngineOptions, Limits, MachineOptions, Options};
 pub use self::player::{Bookmark, Player, PlayerOptions};
 pub use self::probe::{NoProbe, Probe, Scene};
 pub use self::rehearsal::{Checkpoint, Rehearsal};
+pub(crate) use self::startup::Startup;
 pub use self::streams::Transcript;
 use crate::kernels::Kernel;
 
@@ -135,6 +138,7 @@ impl Driver<'_> {
 fn finish(driver: Driver, mut ending: Ending) -> Result<Outcome, SessionError> {
     let (kernel, options) = (driver.recipe.kernel, driver.options);
     let command_instructions = driver.command_instructions();
+    let is_console_seen = driver.recipe.startup.is_whole_system() && driver.streams.is_on_screen();
     let Driver { guest, mut files, console, streams, tape, command_start, .. } = driver;
     drop(streams);
     if let Err(error) = files.view.finish()
@@ -175,7 +179,7 @@ fn finish(driver: Driver, mut ending: Ending) -> Result<Outcome, SessionError> {
     };
     let kernel_knows = match &ending {
         Ending::Failed(error) => error.concerns_kernel(),
-        ending => matches!(ending, Ending::Panic),
+        ending => matches!(ending, Ending::Panic | Ending::TripleFault(_)),
     };
     Ok(Outcome {
         gaps: observer.gaps().to_vec(),
@@ -183,7 +187,7 @@ fn finish(driver: Driver, mut ending: Ending) -> Result<Outcome, SessionError> {
         ending,
         instructions,
         command_instructions,
-        console_end: if kernel_knows { console.end() } else { Vec::new() },
+        console_end: if kernel_knows && !is_console_seen { console.end() } else { Vec::new() },
         kernel_complained: command_instructions != 0 && console.has_trace(),
         discarded_writes: files.view.discarded_writes(),
         changed_on_host: files.view.changed_on_host(),

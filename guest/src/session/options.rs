@@ -11,7 +11,7 @@ use super::Inputs;
 
 #[derive(Debug, Clone)]
 pub struct Options {
-    /// The program and its arguments.
+    /// The program and its arguments. Without any, the guest runs an init of its own.
     pub command: Vec<OsString>,
     /// The run's name in the database.
     pub name: Option<String>,
@@ -44,6 +44,8 @@ pub struct MachineOptions {
     pub seed: u64,
     /// Added to the kernel's command line.
     pub append: String,
+    /// An initramfs in place of ours.
+    pub initrd: Option<PathBuf>,
     pub engine: EngineOptions,
 }
 

@@ -11,12 +11,13 @@ use tracer::{Budget, Gpr, Stop, VirtualAddress};
 use super::SessionError;
 use super::calls::put_out_by_init;
 use super::console::Console;
-use super::ending::{Ending, Going};
+use super::ending::{Ending, Going, SIGPIPE};
 use super::file_server::FileServer;
 use super::options::{ConsoleTarget, EngineOptions, MachineOptions};
 use super::power_on::{Guest, Recipe};
 use super::probe::{Probe, Scene};
 use super::snapshot::Slot;
+use super::startup::Startup;
 use super::streams::write_standard;
 use super::watchdog::Watchdog;
 use crate::kernels::Kernel;
@@ -26,8 +27,6 @@ use crate::recording::{Check, Event, RecordedFiles, Recording, this_host};
 
 /// Instructions between two looks for a signal.
 const PAUSE_INTERVAL: u64 = 2_000_000;
-/// As in `head`'s writer.
-const SIGPIPE: u8 = 13;
 
 #[derive(Default)]
 pub struct PlayerOptions<'a> {
@@ -92,19 +91,26 @@ impl<'a> Player<'a> {
     ) -> Result<Self, SessionError> {
         let header = &recording.header;
         let (memory, model, seed) = (header.memory, header.cpu.parse().ok(), header.seed);
-        let machine = MachineOptions { memory, model, seed, append: String::new(), engine: options.engine };
-        let recipe = Recipe { command_line: header.command_line.clone(), ..Recipe::new(kernel, &machine)? };
+        let machine = MachineOptions {
+            memory,
+            model,
+            seed,
+            append: String::new(),
+            initrd: None,
+            engine: options.engine,
+        };
+        let startup = header.equipment.startup;
+        let recipe =
+            Recipe { command_line: header.command_line.clone(), ..Recipe::new(kernel, &machine, startup)? };
         let snapshots = options.snapshots.filter(|_| !recording.needs_boot());
         let (guest, printed, snapshot) = recipe.start(snapshots, &recording.database)?;
-        let (watchdog, mut console) = (Watchdog::new(signal, None), Console::open(options.console.as_ref())?);
+        let (watchdog, console) =
+            (Watchdog::new(signal, None), Console::open(options.console.as_ref(), startup)?);
         let progress = Progress {
             init_cr3: printed.is_some().then(|| guest.page_table()),
             is_called: printed.is_some(),
             ..Progress::default()
         };
-        if let Err(Ending::Failed(error)) = console.add(printed.unwrap_or_default(), watchdog) {
-            return Err(error);
-        }
         let (shows_output, counts, files) = (options.shows_output, options.counts, recording.files_at(0));
         let mut player = Self {
             recording,
@@ -118,8 +124,19 @@ impl<'a> Player<'a> {
             progress,
             files,
         };
+        if let Err(Ending::Failed(error)) = player.print(printed.unwrap_or_default()) {
+            return Err(error);
+        }
         player.drop_needless_counts();
+        if startup == Startup::Bare {
+            player.start_command()?;
+        }
         Ok(player)
+    }
+
+    fn start_command(&mut self) -> Result<(), SessionError> {
+        self.progress.command_start = Some(self.instructions());
+        Ok(self.guest.observer.begin_phase("command", &mut self.guest.machine)?)
     }
 
     /// A snapshot holds those of the boot.
@@ -173,6 +190,11 @@ impl<'a> Player<'a> {
             };
             self.files = self.recording.files_at(self.progress.next);
             self.guest.observe(&stop, &self.files)?;
+            if self.progress.command_start.is_none()
+                && self.recipe.startup.ends_boot_at(&stop, &self.guest.machine)
+            {
+                self.start_command()?;
+            }
             probe.see(&stop, &mut self.scene())?;
             self.attend_to(&stop)?;
             if probe.halts_at_stop() {
@@ -200,11 +222,21 @@ impl<'a> Player<'a> {
         match *self.next_event() {
             ref event if event.instructions() != Some(self.instructions()) => return Err(self.divergence()),
             Event::Change { .. } => return Ok(false),
-            Event::Doorbell { .. } => self.guest.ring_doorbell(),
+            Event::Doorbell { .. } => self.pass_on_news(),
             _ => self.progress.has_ended = true,
         }
         self.progress.next += 1;
         Ok(true)
+    }
+
+    /// At the event that says when the host had some.
+    fn pass_on_news(&mut self) {
+        if let Some(Event::Typed(line)) = self.recording.events.get(self.progress.next + 1) {
+            self.guest.machine.devices().0.queue_console_input(line);
+            self.progress.next += 1;
+        } else {
+            self.guest.ring_doorbell();
+        }
     }
 
     /// Returns any stop that came of it.
@@ -231,9 +263,10 @@ impl<'a> Player<'a> {
     }
 
     fn attend_to(&mut self, stop: &Stop) -> Going {
-        let has_booted = self.progress.init_cr3.is_some();
+        let has_our_init = self.recipe.startup.has_our_init();
+        let has_booted = self.progress.init_cr3.is_some() || !has_our_init;
         match *stop {
-            Stop::HostCall if self.guest.is_init(&mut self.progress.init_cr3) => {
+            Stop::HostCall if has_our_init && self.guest.is_init(&mut self.progress.init_cr3) => {
                 if let Some(slot) = self.snapshot.take() {
                     self.drain_console()?;
                     slot.save_if_booted(&self.recipe, &mut self.guest, &self.console)?;
@@ -297,8 +330,8 @@ impl<'a> Player<'a> {
                 if (at, from) == (machine.instructions(), machine.time()) =>
             {
                 machine.idle_until(until);
+                self.pass_on_news();
                 self.progress.next += 1;
-                self.guest.ring_doorbell();
             }
             (_, Some(until)) => machine.idle_until(until),
             (_, None) => return self.end_or_diverge(),
@@ -337,21 +370,27 @@ impl<'a> Player<'a> {
             }
         }
         let written = self.recording.bytes_of(written).map_err(SessionError::Recorded)?;
-        let Guest { machine, observer, .. } = &mut self.guest;
+        let machine = &mut self.guest.machine;
         match call {
             Some(Call::Exit | Call::Fail) => return self.end_or_diverge(),
-            Some(Call::Start) => {
-                observer.begin_phase("command", machine)?;
-                self.progress.command_start = Some(machine.instructions());
-            }
+            Some(Call::Start) => self.start_command()?,
             _ => _ = machine.write_virtual(machine.cr3(), VirtualAddress(machine.gpr(Gpr::Rdi)), &written),
         }
-        machine.set_gpr(Gpr::Rax, *value);
+        self.guest.machine.set_gpr(Gpr::Rax, *value);
         Ok(())
     }
 
     fn drain_console(&mut self) -> Going {
-        self.console.add(self.guest.machine.devices().0.take_console(), self.watchdog)
+        let printed = self.guest.machine.devices().0.take_console();
+        self.print(printed)
+    }
+
+    fn print(&mut self, printed: Vec<u8>) -> Going {
+        let is_output = self.shows_output && self.recipe.startup.is_whole_system();
+        if is_output && !write_standard(false, &printed, self.watchdog)? {
+            return Err(Ending::Interrupted(SIGPIPE));
+        }
+        self.console.add(printed, self.watchdog)
     }
 
     /// `None` while an exception is pending, or a snapshot is being made.

@@ -2,7 +2,9 @@
 //!
 //! Nothing here depends on the command, the clock or the host's files.
 
+use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use coverage_db::{Database, RunWriter};
 use serde::{Deserialize, Serialize};
@@ -14,6 +16,7 @@ use super::file_server;
 use super::initramfs;
 use super::options::MachineOptions;
 use super::snapshot::Slot;
+use super::startup::Startup;
 use crate::boot;
 use crate::kernels::{FileProtocol, Kernel};
 use crate::linux::{FileContents, Observer, ObserverError};
@@ -77,30 +80,58 @@ impl Landmarks {
 /// All that decides how a kernel boots.
 pub(super) struct Recipe<'a> {
     pub(super) kernel: &'a Kernel,
+    pub(super) startup: Startup,
     pub(super) config: MachineConfig,
     pub(super) command_line: String,
     /// The modules in the initramfs, in order.
     pub(super) module_paths: Vec<PathBuf>,
     pub(super) file_protocol: FileProtocol,
+    pub(super) initrd: Option<PathBuf>,
 }
 
 impl<'a> Recipe<'a> {
-    pub(super) fn new(kernel: &'a Kernel, options: &MachineOptions) -> Result<Self, SessionError> {
+    pub(super) fn new(
+        kernel: &'a Kernel,
+        options: &MachineOptions,
+        startup: Startup,
+    ) -> Result<Self, SessionError> {
+        if startup.has_our_init() && options.initrd.is_some() {
+            return Err(SessionError::InitrdWithCommand);
+        }
         let mut config =
             MachineConfig::new(options.memory, options.model.unwrap_or_else(CpuModel::best_for_host));
         config.seed = options.seed;
-        let file_protocol = kernel.file_protocol()?;
-        config.devices.virtio.push(file_server::device(file_protocol));
+        let mut file_protocol = FileProtocol::default();
+        if startup == Startup::Command {
+            file_protocol = kernel.file_protocol()?;
+            config.devices.virtio.push(file_server::device(file_protocol));
+        }
         config.code_cache = options.engine.code_cache.unwrap_or(config.code_cache);
         config.host_mmu = options.engine.host_mmu;
         config.perf_map = options.engine.perf_map;
         config.flush_seed = options.engine.flush_seed;
         Ok(Self {
             kernel,
+            startup,
             config,
             command_line: format!("{} {}", boot::MACHINE_COMMAND_LINE, options.append).trim_end().to_owned(),
-            module_paths: kernel.boot_module_paths()?,
+            module_paths: if startup.has_our_init() { kernel.boot_module_paths()? } else { Vec::new() },
             file_protocol,
+            initrd: options.initrd.clone(),
+        })
+    }
+
+    /// Empty for a kernel that is left to itself.
+    pub(super) fn initramfs(&self) -> Result<Arc<[u8]>, SessionError> {
+        Ok(match (self.kernel.initramfs(), &self.initrd) {
+            (Some(recorded), _) => recorded.clone(),
+            (None, Some(path)) => {
+                fs::read(path).map_err(|cause| SessionError::Initrd { path: path.clone(), cause })?.into()
+            }
+            (None, None) if self.startup.has_our_init() => {
+                initramfs::build(&self.kernel.boot_modules()?).into()
+            }
+            (None, None) => Arc::default(),
         })
     }
 
@@ -111,7 +142,8 @@ impl<'a> Recipe<'a> {
         snapshots: Option<&'b Path>,
         database: &Database,
     ) -> Result<Started<'b>, SessionError> {
-        let slot = snapshots.and_then(|folder| Slot::of(self, folder));
+        let slot =
+            snapshots.filter(|_| self.startup.has_our_init()).and_then(|folder| Slot::of(self, folder));
         if let Some(slot) = &slot
             && let Some((guest, printed)) = slot.restore(self, database.begin_run()?)
         {
@@ -122,7 +154,7 @@ impl<'a> Recipe<'a> {
 
     fn power_on(&self, writer: RunWriter) -> Result<Guest, SessionError> {
         let mut machine = Machine::new(&self.config)?;
-        let initramfs = initramfs::boot_files(self.kernel)?;
+        let initramfs = self.initramfs()?;
         boot::load(&mut machine, self.kernel.image(), &initramfs, &self.command_line)?;
         let observer = Observer::new(self.kernel, &mut machine, writer)?;
         self.kernel.check_options(observer.symbols())?;

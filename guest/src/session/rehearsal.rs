@@ -11,6 +11,7 @@ use super::driver::{Deadlines, Driver};
 use super::file_server::FileServer;
 use super::power_on::Guest;
 use super::streams::Streams;
+use super::typing::Typist;
 use super::{Behaviour, Ending, Options, Probe, Scene, SessionError, Transcript};
 use crate::kernels::Kernel;
 use crate::linux::Tasks;
@@ -28,6 +29,7 @@ pub struct Checkpoint {
     streams: Streams,
     demand: Option<Demand>,
     doorbell_at: Option<u64>,
+    typist: Typist,
     deadlines: Deadlines,
 }
 
@@ -84,6 +86,7 @@ impl<'a> Rehearsal<'a> {
             streams: driver.streams.copy(),
             demand: driver.demand.clone(),
             doorbell_at: driver.doorbell_at,
+            typist: driver.typist,
             deadlines: driver.deadlines,
         }
     }
@@ -97,6 +100,7 @@ impl<'a> Rehearsal<'a> {
         machine.rewind(&checkpoint.machine);
         driver.demand.clone_from(&checkpoint.demand);
         driver.demand.iter().for_each(|demand| demand.set_stops(machine));
+        driver.typist = checkpoint.typist;
         driver.files.clone_from(&checkpoint.files);
         (driver.console, driver.streams) = (checkpoint.console.silent_copy(), checkpoint.streams.copy());
         (driver.deadlines, driver.doorbell_at, driver.next_pause) =
@@ -114,7 +118,8 @@ impl<'a> Rehearsal<'a> {
         hasher.update(driver.files.history.as_ref()?.finalize().as_bytes());
         driver.streams.hash_progress(&mut hasher);
         hasher.update(
-            format!("{:?}", (driver.deadlines, driver.doorbell_at, observer.table().phase)).as_bytes(),
+            format!("{:?}", (driver.deadlines, driver.doorbell_at, driver.typist, observer.table().phase))
+                .as_bytes(),
         );
         Some(hasher.update(driver.console.since_command_start()).finalize().into())
     }

@@ -6,9 +6,11 @@
 use std::time::{Duration, Instant};
 
 use super::driver::{Driver, nanoseconds};
-use super::ending::Going;
+use super::ending::{Going, Shutdown};
 use super::error::SessionError;
 use crate::recording::Event;
+
+const INTERRUPTS_ENABLED: u64 = 1 << 9;
 
 impl Driver<'_> {
     pub(super) fn has_reader(&self) -> bool {
@@ -17,15 +19,27 @@ impl Driver<'_> {
 
     /// True if the host had some, for which init has been rung.
     pub(super) fn offer_input(&mut self, patience: Duration) -> Going<bool> {
-        if !self.streams.can_fetch_input() {
+        if !self.may_get_input() {
             return Ok(false);
         }
         self.yield_screen();
-        let fetched = self.streams.fetch_input(patience, self.watchdog)?;
+        let fetched = if self.recipe.startup.is_whole_system() {
+            self.fetch_line(patience)?
+        } else {
+            self.streams.fetch_input(patience, self.watchdog)?
+        };
         if fetched {
             self.ring_doorbell();
         }
         Ok(fetched)
+    }
+
+    fn may_get_input(&self) -> bool {
+        if self.recipe.startup.is_whole_system() {
+            self.streams.fetched_input().is_some() && !self.guest.machine.has_unread_console_input()
+        } else {
+            self.streams.can_fetch_input()
+        }
     }
 
     /// It rings after the next instruction. A replay can find that point by its count alone.
@@ -35,8 +49,18 @@ impl Driver<'_> {
 
     pub(super) fn ring_due_doorbell(&mut self) {
         if let Some(at) = self.doorbell_at.take() {
-            self.guest.ring_doorbell();
             self.tape.iter_mut().for_each(|tape| tape.add(Event::Doorbell { at }));
+            self.pass_on_news();
+        }
+    }
+
+    /// Without our init to fetch it, the input itself goes down the serial line.
+    fn pass_on_news(&mut self) {
+        if self.recipe.startup.is_whole_system() {
+            let line = self.type_line();
+            self.tape.iter_mut().for_each(|tape| tape.add(Event::Typed(line.clone())));
+        } else {
+            self.guest.ring_doorbell();
         }
     }
 
@@ -48,8 +72,8 @@ impl Driver<'_> {
         }
         if self.doorbell_at.take().is_some() {
             let until = self.guest.machine.time();
-            self.guest.ring_doorbell();
             self.tape.iter_mut().for_each(|tape| tape.add(Event::Wake { at, from, until }));
+            self.pass_on_news();
         }
         Ok(())
     }
@@ -60,13 +84,21 @@ impl Driver<'_> {
         let end = until.unwrap_or(u64::MAX).min(self.deadlines.time).max(start);
         // Where the kernel's structures are unknown, having nothing to do is the only sign of waiting.
         let waits = self.command_start.is_some()
-            && self.streams.can_fetch_input()
+            && self.may_get_input()
+            && self.guest.machine.rflags() & INTERRUPTS_ENABLED != 0
             && (self.demand.is_none() || self.has_reader());
+        if waits {
+            // The prompt is to be seen before the answer.
+            self.drain_console()?;
+        }
         if waits && self.offer_input(Duration::ZERO)? {
             return Ok(());
         }
         let began = Instant::now();
-        while waits && let Some(left) = Duration::from_nanos(end - start).checked_sub(began.elapsed()) {
+        while waits
+            && self.may_get_input()
+            && let Some(left) = Duration::from_nanos(end - start).checked_sub(began.elapsed())
+        {
             if self.offer_input(left)? || self.pass_on_resize() {
                 self.guest.machine.idle_until(end.min(start + nanoseconds(began.elapsed())));
                 return Ok(());
@@ -75,14 +107,16 @@ impl Driver<'_> {
             self.drain_console()?;
         }
         if until.is_none() {
-            return Err(SessionError::ShutDown("halted").into());
+            return Err(SessionError::ShutDown(Shutdown::Halt).into());
         }
         self.guest.machine.idle_until(end);
         if end == self.deadlines.time { Err(self.limit_reached()) } else { Ok(()) }
     }
 
     fn pass_on_resize(&mut self) -> bool {
-        let resized = self.command_start.is_some() && self.streams.was_resized();
+        let resized = self.command_start.is_some()
+            && !self.recipe.startup.is_whole_system()
+            && self.streams.was_resized();
         if resized {
             self.ring_doorbell();
         }

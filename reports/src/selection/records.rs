@@ -26,9 +26,9 @@ pub(super) fn choose(runs: &[Run], criteria: &Criteria) -> Result<Vec<Vec<Record
         |run, phase| run.phases[&phase].clone(),
     )?;
     for (run, records) in &mut chooser.runs {
-        records.retain(|(record, is_chosen)| {
-            *is_chosen && (!phases.is_empty() || run.phases[&record.phase] != BOOT)
-        });
+        // A whole system that never got to its init has nothing else to show.
+        let shows_boot = !phases.is_empty() || run.info.command.is_empty() && run.phases.len() == 1;
+        records.retain(|(record, is_chosen)| *is_chosen && (shows_boot || run.phases[&record.phase] != BOOT));
     }
     if chooser.is_empty() {
         return Err(Error::NoMatch("nothing ran after the boot: pass --phase boot to see that".to_owned()));

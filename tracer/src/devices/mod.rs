@@ -95,6 +95,10 @@ impl Devices {
         self.settle();
     }
 
+    pub(crate) fn has_console_input(&self) -> bool {
+        self.serial.has_input()
+    }
+
     /// The oldest request in a queue. After an error the device is stopped until the guest resets it.
     pub fn pop_request(
         &mut self,

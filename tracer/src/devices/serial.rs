@@ -79,6 +79,10 @@ impl Serial {
         self.with_uart(|_| ());
     }
 
+    pub(super) fn has_input(&self) -> bool {
+        !self.state.in_buffer.is_empty() || !self.waiting_input.is_empty()
+    }
+
     pub(super) fn take_output(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.output)
     }

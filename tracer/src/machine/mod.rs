@@ -173,6 +173,11 @@ impl Machine {
         (&mut self.core.devices, &mut self.core.ram)
     }
 
+    /// Whether the guest has yet to read some of what was [sent](Devices::queue_console_input) to it.
+    pub fn has_unread_console_input(&self) -> bool {
+        self.core.devices.has_console_input()
+    }
+
     pub fn gpr(&self, register: Gpr) -> u64 {
         self.core.registers[register]
     }

@@ -47,7 +47,7 @@ pub(super) struct Slot<'a> {
 impl<'a> Slot<'a> {
     /// `None` if it cannot be told whether a snapshot would be stale.
     pub(super) fn of(recipe: &Recipe, folder: &'a Path) -> Option<Self> {
-        let Recipe { kernel, config, command_line, module_paths, file_protocol } = recipe;
+        let Recipe { kernel, config, command_line, module_paths, file_protocol, .. } = recipe;
         // What the manuals leave undefined is passed through from the host's CPU, and differs by model.
         let (vendor, model) = (__cpuid(0), __cpuid(1).eax);
         let host = (own_identity()?, vendor.ebx, vendor.ecx, vendor.edx, model);

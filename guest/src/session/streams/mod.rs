@@ -14,7 +14,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use init::protocol::{Output, Route};
 use rustix::fs::SeekFrom;
@@ -25,6 +25,8 @@ pub use self::transcript::Transcript;
 use super::ending::Going;
 use super::watchdog::Watchdog;
 
+/// How long a run that is to be compared waits for input to its console, before it takes that to have ended.
+const CONSOLE_PATIENCE: Duration = Duration::from_secs(1);
 /// Devices that are the same in the guest's own `/dev`.
 const COMMON_DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
@@ -80,6 +82,59 @@ impl Streams {
             within_line: false,
             transcript: None,
         }
+    }
+
+    /// For a guest whose serial console they are. It has no way to open a file of the host's.
+    pub(super) fn for_console(mut self) -> Self {
+        if self.routes[0] == Route::File {
+            self.routes[0] = Route::Pipe;
+        }
+        self
+    }
+
+    /// Whether the user sees standard output as it comes.
+    pub(super) fn is_on_screen(&self) -> bool {
+        self.routes[1] == Route::Terminal
+    }
+
+    /// Like [`fetch_input`](Self::fetch_input). A login prompt asks for input that nobody may mean to give.
+    pub(super) fn fetch_for_console(
+        &mut self,
+        takes_keys: bool,
+        patience: Duration,
+        watchdog: Watchdog,
+    ) -> Going {
+        match &mut self.transcript {
+            Some(transcript) if transcript.taken == transcript.input.len() && !transcript.is_closed => {
+                let start = Instant::now();
+                while !self.input.fetch(CONSOLE_PATIENCE, watchdog)? && start.elapsed() < CONSOLE_PATIENCE {}
+                let piece = self.input.fetched().unwrap_or_default().to_vec();
+                if piece.is_empty() {
+                    self.input.supply(&[]);
+                }
+                Arc::make_mut(&mut transcript.input).push(piece);
+                transcript.taken += 1;
+                Ok(())
+            }
+            None if !takes_keys => self.input.fetch(patience, watchdog).map(drop),
+            _ => self.fetch_input(patience, watchdog).map(drop),
+        }
+    }
+
+    /// Like [`write`](Self::write), for what the serial console has printed.
+    pub(super) fn write_console(&mut self, bytes: &[u8], watchdog: Watchdog) -> Going<bool> {
+        let Some(transcript) = &mut self.transcript else {
+            return self.write(
+                if self.is_on_screen() { Output::Terminal } else { Output::Standard },
+                bytes,
+                watchdog,
+            );
+        };
+        transcript.add_console(bytes);
+        if transcript.is_shown {
+            write_standard(false, bytes, watchdog)?;
+        }
+        Ok(true)
     }
 
     /// Of [transcribed](Self::transcribed) streams, which have no terminal.

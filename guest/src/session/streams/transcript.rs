@@ -9,6 +9,8 @@ use std::sync::Arc;
 
 use init::protocol::Output;
 
+const LONGEST_TIMESTAMP: usize = 20;
+
 #[derive(Debug, Clone, Default)]
 pub struct Transcript {
     /// Whether the run is the one that the user sees. The others leave the host's streams as they are.
@@ -23,6 +25,8 @@ pub struct Transcript {
     pub(super) taken: usize,
     /// Standard output and error.
     output: [blake3::Hasher; 2],
+    /// The end of the console, while that may turn out to be a timestamp.
+    held: Vec<u8>,
     kept: Option<[Vec<u8>; 2]>,
 }
 
@@ -40,7 +44,8 @@ impl Transcript {
 
     /// Of standard output and error.
     pub fn output_hashes(&self) -> [[u8; 32]; 2] {
-        self.output.each_ref().map(|hasher| hasher.finalize().into())
+        let [mut standard, error] = self.output.clone();
+        [standard.update(&self.held).finalize().into(), error.finalize().into()]
     }
 
     /// Standard output and error, if they are kept.
@@ -53,6 +58,51 @@ impl Transcript {
         self.output[stream].update(bytes);
         if let Some(kept) = &mut self.kept {
             kept[stream].extend_from_slice(bytes);
+        }
+    }
+
+    /// The kernel's timestamps are not hashed, since they change with every instruction more or less.
+    pub(super) fn add_console(&mut self, bytes: &[u8]) {
+        self.kept.iter_mut().for_each(|kept| kept[0].extend_from_slice(bytes));
+        let mut hashed = Vec::with_capacity(bytes.len());
+        for &byte in bytes {
+            match byte {
+                b']' if is_timestamp(&self.held) => self.held.clear(),
+                b' ' | b'.' | b'0'..=b'9' if (1..LONGEST_TIMESTAMP).contains(&self.held.len()) => {
+                    self.held.push(byte)
+                }
+                _ => {
+                    hashed.append(&mut self.held);
+                    if byte == b'[' { &mut self.held } else { &mut hashed }.push(byte);
+                }
+            }
+        }
+        self.output[0].update(&hashed);
+    }
+}
+
+/// Whether `text` is as printk's `[%5lu.%06lu` leaves it.
+fn is_timestamp(text: &[u8]) -> bool {
+    let is_number = |digits: &[u8]| !digits.is_empty() && digits.iter().all(u8::is_ascii_digit);
+    matches!(text.split_last_chunk::<6>(), Some(([b'[', seconds @ .., b'.'], fraction))
+        if seconds.len() >= 5 && is_number(seconds.trim_ascii_start()) && is_number(fraction))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_console_is_hashed_without_its_timestamps_however_it_is_cut() {
+        let text = b"[    0.120034] a[3] [[12345.000001][1.000001] [ OK ] [   12.5";
+        for cut in 0..text.len() {
+            let mut transcript = Transcript::default();
+            transcript.add_console(&text[..cut]);
+            transcript.add_console(&text[cut..]);
+            assert_eq!(
+                transcript.output_hashes()[0],
+                *blake3::hash(b" a[3] [[1.000001] [ OK ] [   12.5").as_bytes()
+            );
         }
     }
 }
