@@ -16,9 +16,9 @@ use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
 const DEFAULT_FILE: &str = "ringcov.toml";
-/// A file that came with a checkout must not let the guest write to the host, run a command there or drop results.
-const COMMAND_LINE_ONLY: [&str; 9] =
-    ["write", "classify", "slurm", "sbatch", "restart", "gdb", "config", "no-config", "help"];
+/// A file that came with a checkout must not let the guest write to the host or widen what an image opens, run a command there or drop results.
+const COMMAND_LINE_ONLY: [&str; 10] =
+    ["write", "backing-dir", "classify", "slurm", "sbatch", "restart", "gdb", "config", "no-config", "help"];
 
 #[derive(clap::Args)]
 #[group(id = "configuration")]

@@ -99,6 +99,9 @@ pub(crate) struct SymbolOptions {
     /// A folder to search for debug info, before /usr/lib/debug and DEBUGINFOD_URLS
     #[arg(long = "debug-dir", value_name = "DIR", value_parser = folder)]
     debug_dirs: Vec<PathBuf>,
+    /// A folder with the files of the guest's disk, in which programs, debug info and sources are found
+    #[arg(long = "sysroot", value_name = "DIR", value_parser = folder)]
+    pub(crate) sysroots: Vec<PathBuf>,
     /// A folder to search for source files that are not where the debug info says
     #[arg(long = "source-dir", value_name = "DIR", value_parser = folder)]
     source_dirs: Vec<PathBuf>,
@@ -111,6 +114,7 @@ impl SymbolOptions {
     pub(crate) fn search(&self) -> SearchOptions {
         SearchOptions {
             debug_dirs: self.debug_dirs.clone(),
+            sysroots: self.sysroots.clone(),
             source_dirs: self.source_dirs.clone(),
             path_maps: self.path_maps.clone(),
             debuginfod_urls: std::env::var("DEBUGINFOD_URLS").unwrap_or_default(),

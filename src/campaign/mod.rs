@@ -139,7 +139,7 @@ fn session_options(args: &Args, cache: &Cache) -> Options {
     if !options.writable.is_empty() || options.console.is_some() {
         warn("experiments never write to the host, so --write and --console have no effect");
     }
-    Options { writable: Vec::new(), console: None, ..options }
+    Options { writable: Vec::new(), console: None, sysroots: args.symbols.sysroots.clone(), ..options }
 }
 
 /// A bad path must not show only after hours, nor an earlier summary pass for this one.

@@ -16,6 +16,7 @@ const EXAMPLES: &str = "\
 Examples:
   ringcov run --html coverage -- ./my-test
   ringcov run --kernel ~/linux/vmlinux --write build -- make check
+  ringcov run --disk debian.qcow2 --sysroot debian-root
   ringcov run --timeout 10m --summary run.json --lcov lcov.info --ring user -- ./my-test
 
 Exit status:
@@ -24,7 +25,7 @@ Exit status:
   Without a command: 0 if the guest powers off, reboots or halts, and 123 also after a triple fault.";
 
 /// The options with which a guest can do without a command.
-pub(crate) const OWN_SYSTEM: [&str; 2] = ["kernel", "initrd"];
+pub(crate) const OWN_SYSTEM: [&str; 3] = ["kernel", "initrd", "disks"];
 
 /// Run a command in a guest, and count every instruction
 #[derive(clap::Args)]
@@ -73,6 +74,12 @@ struct Machine {
     /// An initramfs with an init of its own, in place of a command
     #[arg(long, value_name = "FILE")]
     initrd: Option<PathBuf>,
+    /// A raw or qcow2 image, as /dev/vda, /dev/vdb and so on. Without a command, the guest boots from the first
+    #[arg(long = "disk", value_name = "FILE")]
+    disks: Vec<PathBuf>,
+    /// Also open the backing files of qcow2 images beneath this directory, and not only beside them
+    #[arg(long = "backing-dir", value_name = "DIR")]
+    backing_dirs: Vec<PathBuf>,
     /// Add to the kernel's command line
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     append: Vec<String>,
@@ -88,8 +95,8 @@ struct Machine {
     /// The guest's time at the start, such as 2040-01-01 or 2040-01-01T12:00Z [default: the next UTC midnight]
     #[arg(long, value_name = "DATE", value_parser = values::clock)]
     clock: Option<u64>,
-    /// Let the guest's writes beneath this directory reach the host
-    #[arg(long, value_name = "DIR")]
+    /// Let the guest's writes beneath this directory, or to this --disk image, reach the host
+    #[arg(long, value_name = "DIR|IMAGE")]
     write: Vec<PathBuf>,
     /// Copy the kernel's console to a file, or with - to standard output
     #[arg(long, value_name = "FILE")]
@@ -142,6 +149,7 @@ impl Args {
         session::Options {
             name: self.name.clone(),
             record: self.record,
+            sysroots: self.report.symbols.sysroots.clone(),
             ..self.guest.session_options(&self.command, cache, own_files)
         }
     }
@@ -174,7 +182,7 @@ impl GuestOptions {
 
     /// Whether one of [`OWN_SYSTEM`] is given.
     pub(crate) fn has_own_system(&self) -> bool {
-        self.machine.kernel.is_some() || self.machine.initrd.is_some()
+        self.machine.kernel.is_some() || self.machine.initrd.is_some() || !self.machine.disks.is_empty()
     }
 
     pub(crate) fn kernel_choice(&self) -> Option<&Path> {
@@ -204,6 +212,8 @@ impl GuestOptions {
                 seed: machine.seed,
                 append: machine.append.join(" "),
                 initrd: machine.initrd.clone(),
+                disks: machine.disks.clone(),
+                backing_dirs: machine.backing_dirs.clone(),
                 engine: machine.engine.options(),
             },
             limits: session::Limits {
@@ -214,6 +224,7 @@ impl GuestOptions {
             clock: machine.clock,
             as_user: machine.user,
             writable: machine.write.clone(),
+            sysroots: Vec::new(),
             hidden: own_files.chain([cache.directory()]).chain(console_file).map(Path::to_owned).collect(),
             console: machine.console.as_deref().map(ConsoleTarget::named),
             snapshots: machine.engine.snapshots(cache),

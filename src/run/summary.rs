@@ -82,6 +82,9 @@ pub(super) fn print(outcome: &Outcome, elapsed: Duration) {
     if !outcome.discarded_writes.is_empty() {
         say(format_args!("discarded writes to {}; --write DIR keeps them", list(&outcome.discarded_writes)));
     }
+    if !outcome.unwritten_disks.is_empty() {
+        say(format_args!("discarded writes to {}; --write IMAGE keeps them", list(&outcome.unwritten_disks)));
+    }
 }
 
 fn signal_name(signal: u8) -> String {

@@ -57,6 +57,11 @@ impl ElfFile {
         Ok(object::File::parse(&*self.bytes)?)
     }
 
+    /// A separate debug file has only the headers of its sections of code.
+    pub(crate) fn holds_code(&self) -> bool {
+        self.layout.sections.iter().all(|section| !section.is_executable || section.file_offset.is_some())
+    }
+
     pub(crate) fn has_dwarf(&self) -> bool {
         let holds_info = |object: object::File| {
             section_named(&object, ".debug_info").any(|section| section.file_range().is_some())

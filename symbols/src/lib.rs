@@ -30,5 +30,6 @@ pub use kernel_types::KernelTypes;
 pub use load::separate_debug_file;
 pub use names::{NamePattern, demangle};
 pub use options::{Extent, ModuleFile, SearchOptions};
+pub use search::{beneath, find_program};
 pub use unit::{FunctionCopy, SourceFunction, Statement, Unit};
 pub use variables::{Access, Variable, VariableError};

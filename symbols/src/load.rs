@@ -31,10 +31,7 @@ impl Symbols {
 
         let files: Vec<_> = [&image, &debug_file, &search.without_dwarf].into_iter().flatten().collect();
         let layout = files.first().map(|file| file.layout.clone()).unwrap_or_default();
-        let holds_code = |file: &&&ElfFile| {
-            file.layout.sections.iter().all(|section| !section.is_executable || section.file_offset.is_some())
-        };
-        let code = files.first().filter(holds_code).map(|file| file.bytes.clone());
+        let code = files.first().filter(|file| file.holds_code()).map(|file| file.bytes.clone());
         let mut table = SymbolTable::read(&files, &layout);
         if let Some(image) = image.as_ref().filter(|_| module.name == "[kernel]" && table.symbols.is_empty())
         {
@@ -82,7 +79,7 @@ impl Symbols {
             spans,
             aliases,
             warnings,
-            advice: (is_file && debug_file.is_none()).then(|| advice(&module.name, build_id, options)),
+            advice: (is_file && debug_file.is_none()).then(|| advice(&module.name, build_id, image.is_some(), options)),
             layout,
             image: code,
         }
@@ -147,9 +144,11 @@ fn all_functions(units: &[Unit], from_symbols: Vec<Function>) -> Vec<Function> {
     distinct
 }
 
-fn advice(module: &str, build_id: Option<&[u8]>, options: &SearchOptions) -> String {
+fn advice(module: &str, build_id: Option<&[u8]>, has_file: bool, options: &SearchOptions) -> String {
     let remedy = if module.starts_with('[') {
         "install the kernel's debug package or pass --debug-dir"
+    } else if !has_file {
+        "its file is not at hand, so pass --sysroot or --debug-dir, or set DEBUGINFOD_URLS"
     } else if !search::is_packaged(module.as_ref(), options) {
         "build it with -g or pass --debug-dir"
     } else if options.debuginfod_urls.is_empty() {

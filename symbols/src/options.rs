@@ -20,6 +20,8 @@ pub struct ModuleFile {
 pub struct SearchOptions {
     /// Searched before `/usr/lib/debug`.
     pub debug_dirs: Vec<PathBuf>,
+    /// Folders that stand for the guest's root. Each path of the guest is tried beneath them first.
+    pub sysroots: Vec<PathBuf>,
     /// Files known to hold the kernel's debug info, or that of its modules. Each serves the module
     /// whose build id it has.
     pub kernel_debug_files: Vec<PathBuf>,

@@ -17,6 +17,7 @@ pub(crate) struct Sources<'a> {
     /// Longest first, and the user's before the kernel's.
     maps: [Vec<(PathBuf, &'a Path)>; 2],
     source_dirs: &'a [PathBuf],
+    sysroots: &'a [PathBuf],
     /// What relative paths may start from.
     bases: Vec<&'a Path>,
     is_packaged: bool,
@@ -40,6 +41,7 @@ impl<'a> Sources<'a> {
         Self {
             maps,
             source_dirs: &options.source_dirs,
+            sysroots: &options.sysroots,
             bases,
             is_packaged,
             real_folders: FxHashMap::default(),
@@ -81,6 +83,7 @@ impl<'a> Sources<'a> {
         let fallback = places.first().map_or_else(|| normal.clone(), |place| normalise(place));
         let is_mapped = !places.is_empty();
         if !is_mapped && written.is_absolute() {
+            places.extend(self.sysroots.iter().filter_map(|root| crate::beneath(root, &normal)));
             places.extend([written.to_owned(), normal.clone()]);
         }
 

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,7 +37,24 @@ pub struct Request {
 /// The default is what every machine of version 1 had.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Equipment {
-    initrd: Option<OsString>,
+    initrd: Option<Stamped>,
+    disks: Vec<Stamped>,
+    backing_dirs: Vec<OsString>,
+}
+
+/// A file that is too large to be copied. Once it has changed, it counts as another.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Stamped {
+    path: OsString,
+    size_and_time: Option<(u64, i64, i64)>,
+}
+
+impl Stamped {
+    fn of(path: impl AsRef<Path>) -> Self {
+        let path = path.as_ref();
+        let size_and_time = path.metadata().ok().map(|file| (file.len(), file.mtime(), file.mtime_nsec()));
+        Self { path: absolute(path), size_and_time }
+    }
 }
 
 fn absolute(path: &Path) -> OsString {
@@ -56,7 +73,11 @@ impl Request {
             as_user: options.as_user,
             guest_time: options.limits.guest_time,
             instructions: options.limits.instructions,
-            equipment: Equipment { initrd: options.machine.initrd.as_deref().map(absolute) },
+            equipment: Equipment {
+                initrd: options.machine.initrd.as_ref().map(Stamped::of),
+                disks: options.machine.disks.iter().map(Stamped::of).collect(),
+                backing_dirs: options.machine.backing_dirs.iter().map(|path| absolute(path)).collect(),
+            },
         }
     }
 
@@ -69,6 +90,8 @@ impl Request {
             ("--seed", self.seed != other.seed),
             ("--append", self.append != other.append),
             ("--initrd", self.equipment.initrd != other.equipment.initrd),
+            ("--disk", self.equipment.disks != other.equipment.disks),
+            ("--backing-dir", self.equipment.backing_dirs != other.equipment.backing_dirs),
             ("--clock", self.clock != other.clock),
             ("--user", self.as_user != other.as_user),
             ("--guest-timeout", self.guest_time != other.guest_time),
@@ -111,7 +134,9 @@ impl FaultFree {
         } = self.request.clone();
         let machine = &mut options.machine;
         (machine.memory, machine.seed, machine.append) = (memory, seed, append);
-        machine.initrd = equipment.initrd.map(PathBuf::from);
+        machine.initrd = equipment.initrd.map(|file| file.path.into());
+        machine.disks = equipment.disks.into_iter().map(|file| file.path.into()).collect();
+        machine.backing_dirs = equipment.backing_dirs.into_iter().map(PathBuf::from).collect();
         machine.model = cpu.and_then(|name| name.parse().ok());
         (options.command, options.clock, options.as_user) = (command, clock, as_user);
         (options.limits.guest_time, options.limits.instructions) = (guest_time, instructions);
@@ -130,7 +155,7 @@ impl FaultFree {
         }
         Err(Error::Campaign(format!(
             "the run without faults is not the one that the campaign began with ({}), so their results cannot be put \
-             together; use the same kernel, version of ringcov and make of CPU, or begin anew with --restart",
+             together; use the same kernel, disk images, version of ringcov and make of CPU, or begin anew with --restart",
             self.id
         )))
     }
@@ -139,7 +164,7 @@ impl FaultFree {
 fn identify(request: &Request, baseline: &Baseline) -> String {
     let Baseline { run, behaviour, inputs, setting, .. } = baseline;
     let image = setting.kernel.image();
-    let before = (request, image.banner(), image.build_id(), inputs.digest());
+    let before = (request, image.banner(), image.build_id(), inputs.digest(), behaviour.disk_traffic);
     let ending = (run.instructions, run.command_instructions, run.ending.exit_status(), behaviour.guest_time);
     let all = (before, ending, behaviour.written, behaviour.transcript.output_hashes());
     short_hash(blake3::Hasher::new().update(&postcard::to_stdvec(&all).expect("it is plain data")))
@@ -189,7 +214,7 @@ impl Store {
         let options = baseline.setting.options;
         let model = options.machine.model.unwrap_or_else(tracer::CpuModel::best_for_host);
         let request = Request { cpu: Some(model.to_string()), ..Request::of(options) };
-        let saved = FaultFree {
+        let mut saved = FaultFree {
             id: identify(&request, baseline),
             request,
             kernel: baseline.setting.kernel.path().into(),
@@ -198,10 +223,13 @@ impl Store {
                 .map(OsString::from),
             inputs: baseline.inputs.clone().into(),
         };
-        // One with the same id differs at most in the times of files. Rows of its own may exist, so it stays.
+        // One with the same id differs at most in the times of files. Rows of its own may exist, so its inputs stay.
         if let Ok(earlier) = self.load(&saved.id) {
             baseline.inputs = Inputs::clone(&earlier.inputs);
-            return Ok(FaultFree { inputs: earlier.inputs, ..saved });
+            saved.inputs = earlier.inputs;
+            if saved.request.equipment == earlier.request.equipment {
+                return Ok(saved);
+            }
         }
         self.replace(&self.path(&saved.id, "setting"), &encode(&saved))?;
         Ok(saved)

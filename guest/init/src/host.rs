@@ -52,6 +52,10 @@ pub(crate) fn start() {
     call(Call::Start, [0; 3]);
 }
 
+pub(crate) fn hand_over() {
+    call(Call::HandOver, [0; 3]);
+}
+
 /// False if the host takes no more of this stream.
 pub(crate) fn output(output: Output, bytes: &mut [u8]) -> bool {
     call_with(Call::Output, bytes, output as u64) != CLOSED

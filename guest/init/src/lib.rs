@@ -1,4 +1,5 @@
-//! The guest's first process: it sets the guest up, runs the command and relays its streams.
+//! The guest's first process: it sets the guest up, runs the command and relays its streams. Or it
+//! mounts a disk, and hands over to the init there.
 //!
 //! Its instructions show in coverage, so it has no libc and leaves to the host whatever the host
 //! can prepare. `guest/build.rs` compiles these sources into a static program. As a library they
@@ -11,6 +12,7 @@
 #![expect(clippy::cast_possible_truncation, reason = "system calls pass everything in 64-bit registers")]
 
 mod command;
+mod handover;
 mod host;
 pub mod mark;
 pub mod protocol;
@@ -32,14 +34,21 @@ pub const PATH: &str = "/init";
 
 /// # Safety
 ///
-/// `arguments` must be a list of C strings that ends with a null pointer.
-pub unsafe extern "C" fn start(arguments: *const *const c_char) -> ! {
+/// `arguments` must be a list of C strings that ends with a null pointer, followed by the environment's.
+pub unsafe extern "C" fn start(arguments: *mut *const c_char) -> ! {
     // SAFETY: the caller vouches for the list, which is read only up to its end.
     let pointers = (0..).map(|index| unsafe { arguments.add(index).read() });
     // SAFETY: likewise for its strings.
     let mut words =
         pointers.take_while(|word| !word.is_null()).map(|word| unsafe { CStr::from_ptr(word) }).fuse();
-    if words.next().is_some_and(|name| mark::is(name, PATH.as_bytes())) { run() } else { mark::main(words) }
+    if !words.next().is_some_and(|name| mark::is(name, PATH.as_bytes())) {
+        mark::main(words)
+    }
+    let Ok(plan) = sys::Fd::open(sys::address(protocol::HANDOVER_PLAN), sys::O_RDONLY) else { run() };
+    // With the name, and the null pointer.
+    let count = words.count() + 2;
+    // SAFETY: the list is that long, and nothing else refers to it any more.
+    handover::run(plan, unsafe { core::slice::from_raw_parts_mut(arguments, count) })
 }
 
 /// The whole life of process 1.

@@ -12,6 +12,12 @@ pub const VIEW_TAG: &CStr = c"host";
 /// The initramfs has the modules to load as `/modules/00`, `/modules/01` and so on.
 pub const MODULE_FOLDER: &str = "modules";
 
+/// If the initramfs has this file, init hands over to a disk's own. It holds these strings, each with a zero byte after it:
+/// the device, its type of file system, the options to mount it with, `ro` or `rw`, and the programs to try.
+pub const HANDOVER_PLAN: &CStr = c"/handover";
+/// Its strings come from the kernel's command line, which is shorter.
+pub const LONGEST_PLAN: usize = 4096;
+
 /// The most bytes that one call moves, which is what a pipe holds.
 pub const CHUNK: usize = 1 << 16;
 
@@ -57,6 +63,8 @@ numbered! {
         Exit,
         /// `(step, errno, module)`. There is no answer.
         Fail,
+        /// The next program in this process is a disk's init, and no call is ours from then on.
+        HandOver,
     }
 }
 
@@ -74,6 +82,8 @@ numbered! {
         SetIds,
         EnterDirectory,
         Execute,
+        MountRoot,
+        StartInit,
     }
 }
 

@@ -47,7 +47,7 @@ fn mount_kernel_file_systems() -> Result {
     Ok(())
 }
 
-fn load_modules() {
+pub(crate) fn load_modules() {
     let mut path = *b"/modules/00\0";
     for index in 0..100u8 {
         [path[9], path[10]] = [b'0' + index / 10, b'0' + index % 10];

@@ -15,6 +15,7 @@ pub(crate) const EEXIST: Errno = Errno(17);
 pub(crate) const ENODEV: Errno = Errno(19);
 pub(crate) const ENOTDIR: Errno = Errno(20);
 pub(crate) const EINVAL: Errno = Errno(22);
+pub(crate) const EROFS: Errno = Errno(30);
 
 pub(crate) const O_RDONLY: u64 = 0;
 pub(crate) const O_RDWR: u64 = 2;
@@ -28,6 +29,8 @@ pub(crate) const TIOCSCTTY: u64 = 0x540e;
 pub(crate) const TIOCSWINSZ: u64 = 0x5414;
 pub(crate) const SIOCSIFFLAGS: u64 = 0x8914;
 pub(crate) const TIOCSPTLCK: u64 = 0x4004_5431;
+
+pub(crate) const MS_RDONLY: u64 = 1;
 
 pub(crate) const POLLIN: u16 = 1;
 pub(crate) const POLLOUT: u16 = 4;
@@ -258,8 +261,12 @@ pub(crate) fn sync() {
 }
 
 pub(crate) fn mount(source: &CStr, path: &CStr, kind: &CStr, options: &CStr) -> Result {
+    mount_with(0, source, path, kind, options)
+}
+
+pub(crate) fn mount_with(flags: u64, source: &CStr, path: &CStr, kind: &CStr, options: &CStr) -> Result {
     let options = if options.is_empty() { 0 } else { address(options) };
-    reading(165, [address(source), address(path), address(kind), 0, options]).map(drop)
+    reading(165, [address(source), address(path), address(kind), flags, options]).map(drop)
 }
 
 pub(crate) fn move_mount(from: &CStr, to: &CStr) -> Result {

@@ -68,6 +68,11 @@ pub enum KernelError {
     NoDriver { kernel: PathBuf, virtio_fs: String, ninep: String, others: String },
     #[error("the kernel {} lacks what ringcov needs to run a command; build it with {options}", kernel.display())]
     NoOptions { kernel: PathBuf, options: String },
+    #[error(
+        "the kernel {} needs the {module} driver for a --disk, and has it neither built in nor among the modules found; give --kernel-modules DIR or an --initrd that has it, or build it with {option}=y",
+        kernel.display()
+    )]
+    NoDiskDriver { kernel: PathBuf, module: &'static str, option: &'static str },
 }
 
 /// Says where an I/O error happened.

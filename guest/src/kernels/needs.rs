@@ -1,4 +1,4 @@
-//! What a kernel must have to run a command, and which configuration options give it.
+//! What a kernel must have to run a command or to mount a disk, and which configuration options give it.
 //!
 //! The image itself is asked, since a `.config` may be missing or newer than the build.
 
@@ -27,6 +27,8 @@ struct Driver {
 const VIRTIO_PCI: Driver =
     Driver { module: "virtio_pci", option: "CONFIG_VIRTIO_PCI", text: b"virtio-pci\0" };
 const VIRTIO_FS: Driver = Driver { module: "virtiofs", option: "CONFIG_VIRTIO_FS", text: b"virtiofs\0" };
+const VIRTIO_BLK: Driver =
+    Driver { module: "virtio_blk", option: "CONFIG_VIRTIO_BLK", text: b"virtio-blk\0" };
 const NINEP_VIRTIO: Driver =
     Driver { module: "9pnet_virtio", option: "CONFIG_NET_9P_VIRTIO", text: b"9pnet_virtio\0" };
 const NINEP_FS: Driver = Driver { module: "9p", option: "CONFIG_9P_FS", text: b"v9fs_inode_cache\0" };
@@ -66,22 +68,38 @@ impl Kernel {
 
     /// The modules for the host's files that are not built in, in the order to load them.
     pub fn boot_modules(&self) -> Result<Vec<ModuleFile>> {
-        let read = |path: &PathBuf| ModuleFile::read(path)?.built_for(self.image.release());
-        self.boot_module_paths()?.iter().map(read).collect()
+        self.read_modules(&self.boot_module_paths()?)
+    }
+
+    pub(crate) fn read_modules(&self, paths: &[PathBuf]) -> Result<Vec<ModuleFile>> {
+        paths.iter().map(|path| ModuleFile::read(path)?.built_for(self.image.release())).collect()
     }
 
     /// The files that [`Self::boot_modules`] reads.
     pub fn boot_module_paths(&self) -> Result<Vec<PathBuf>> {
-        let mut paths = Vec::new();
         let drivers = if self.initramfs.is_some() { &[] } else { self.file_protocol()?.drivers() };
-        for driver in drivers {
-            for path in self.modules.iter().flat_map(|modules| modules.load_order(driver.module)) {
-                if !paths.contains(&path) {
-                    paths.push(path);
-                }
+        Ok(self.load_order(drivers.iter().map(|driver| driver.module)))
+    }
+
+    /// The modules for a disk with those file systems. One that the kernel lacks shows at its mount.
+    pub(crate) fn disk_module_paths(&self, file_systems: &[&str]) -> Result<Vec<PathBuf>> {
+        let drivers = [VIRTIO_PCI, VIRTIO_BLK];
+        if let Some(&Driver { module, option, .. }) = drivers.iter().find(|driver| !self.has(driver)) {
+            return Err(KernelError::NoDiskDriver { kernel: self.path.clone(), module, option });
+        }
+        let names = drivers.iter().map(|driver| driver.module);
+        Ok(self.load_order(names.chain(file_systems.iter().flat_map(|it| modules_of(it)))))
+    }
+
+    /// Without those that are built in.
+    fn load_order<'a>(&self, names: impl Iterator<Item = &'a str>) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        for path in names.flat_map(|name| self.modules.iter().flat_map(move |it| it.load_order(name))) {
+            if !paths.contains(&path) {
+                paths.push(path);
             }
         }
-        Ok(paths)
+        paths
     }
 
     /// Without these a boot would end in a riddle, or a command would wait for its input for ever.
@@ -116,6 +134,19 @@ impl Kernel {
                 format!(". It also needs {}", enabling(&others))
             },
         }
+    }
+}
+
+/// With those that it asks for only when it mounts, since an initramfs has no `modprobe`.
+fn modules_of(file_system: &str) -> Vec<&str> {
+    match file_system {
+        "ext2" | "ext3" | "ext4" => vec!["crc32c_generic", "ext4"],
+        "btrfs" => vec!["crc32c_generic", "xxhash_generic", "blake2b_generic", "btrfs"],
+        "f2fs" => vec!["crc32_generic", "crc32c_generic", "f2fs"],
+        "xfs" | "erofs" => vec!["crc32c_generic", file_system],
+        "vfat" => vec!["nls_cp437", "nls_ascii", "nls_iso8859_1", "nls_utf8", "vfat"],
+        "iso9660" => vec!["isofs"],
+        other => vec![other],
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! A file is copied when its code is first fetched, and each version of its content is a source of its
 //! own. The host's files come from the view, which also numbers their versions. All others are read
-//! from the guest's page cache, and compared with it again whenever a process starts to use them.
+//! from the guest's page cache, and compared with it again whenever a process starts to use them. If the cache has
+//! only a part, a file of the host that agrees with that stands in. Failing that, its build id alone identifies it.
 
 use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
@@ -30,6 +31,9 @@ pub(crate) trait FileContents {
     fn version(&self, node: NodeId) -> Option<u64>;
 
     fn content(&self, node: NodeId) -> Option<Vec<u8>>;
+
+    /// A file that `is_same` as the one at that path of the guest, which is not in the view.
+    fn lookalike(&self, path: &Path, is_same: &dyn Fn(&[u8]) -> bool) -> Option<Vec<u8>>;
 }
 
 #[derive(Default)]
@@ -178,18 +182,24 @@ impl KnownFile {
             let cached: Vec<_> = pages(page_count).collect();
             (fits && cached.len() as u64 == page_count).then(|| cached.concat())
         });
+        let is_same = |file: &[u8]| {
+            let agrees = |(index, page)| reader.file_page(inode, index).is_none_or(|cached| cached == page);
+            file.len() as u64 == inode.size && pages(1).count() == 1 && (0..).zip(file.chunks(4096)).all(agrees)
+        };
+        let content = content.or_else(|| fits.then(|| naming.view.lookalike(path, &is_same))?);
         known.layout = match &content {
             Some(content) => ElfLayout::parse(content).ok().map(Arc::new),
             None => {
-                naming.gaps.note(&format!(
-                    "No copy of {} was kept, since the guest did not have all of it in memory.",
-                    path.display()
-                ));
                 let start = pages(page_count.min(HEADER_PAGES)).collect::<Vec<_>>().concat();
-                match ElfLayout::parse(&start) {
-                    Ok(layout) => Some(Arc::new(layout)),
-                    Err(_) => return Some(known),
+                let layout = ElfLayout::parse(&start).ok();
+                if layout.as_ref().is_none_or(|layout| layout.build_id.is_none()) {
+                    naming.gaps.note(&format!(
+                        "{path:?} has no symbols, since it has no build id and the guest did not have all of it in \
+                         memory. Run with --sysroot."
+                    ));
                 }
+                let Some(layout) = layout else { return Some(known) };
+                Some(Arc::new(layout))
             }
         };
         known.source = naming.sources.fresh()?;

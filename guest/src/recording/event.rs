@@ -37,7 +37,7 @@ pub(crate) enum Payload {
 pub(crate) enum Event {
     /// The CPU took an interrupt. That is no input, but a point at which to check.
     Interrupt(Check),
-    /// To the file system's next request. The header is apart, since it differs for the same content.
+    /// To the next request to the file system or a disk. FUSE's header is apart, since it differs for the same content.
     Reply {
         check: Check,
         header: Vec<u8>,

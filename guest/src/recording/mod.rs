@@ -9,7 +9,8 @@ mod writer;
 
 use std::fs;
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use coverage_db::{ContentHash, Database, Run, RunNumber};
@@ -76,6 +77,10 @@ pub(crate) struct Header {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Equipment {
     pub(crate) startup: Startup,
+    /// The size of each disk.
+    pub(crate) disk_sectors: Vec<u64>,
+    /// Of the CMOS clock.
+    pub(crate) date: Option<u64>,
 }
 
 /// What is known only at the end.
@@ -163,7 +168,7 @@ impl Recording {
             self.header.equipment.startup == Startup::Command
                 && kernel
                     .boot_modules()
-                    .is_ok_and(|it| crate::session::build_initramfs(&it) == *self.initramfs)
+                    .is_ok_and(|it| crate::session::build_initramfs(&it, None) == *self.initramfs)
         };
         let found = (self.database.has_kept(own, hash)).then(|| cache.kernel(Some(own), None, progress).ok());
         match found.flatten() {
@@ -228,6 +233,22 @@ impl FileContents for RecordedFiles<'_> {
     fn content(&self, node: NodeId) -> Option<Vec<u8>> {
         fs::read(self.recording.database.kept_path(ContentHash::from(self.find(node)?.content?))).ok()
     }
+
+    fn lookalike(&self, path: &Path, is_same: &dyn Fn(&[u8]) -> bool) -> Option<Vec<u8>> {
+        let versions = self.recording.executed.get(&node_of_path(path))?;
+        let read = |file: &Executed| fs::read(self.recording.database.kept_path(file.content?.into())).ok();
+        versions.iter().filter_map(read).find(|content| is_same(content))
+    }
+}
+
+/// For a file that is not the view's. No node of that gets so high a number.
+fn node_of_path(path: &Path) -> u64 {
+    short_hash(path.as_os_str().as_bytes()) | 1 << 63
+}
+
+fn short_hash(bytes: &[u8]) -> u64 {
+    let hash = blake3::hash(bytes);
+    u64::from_le_bytes(std::array::from_fn(|index| hash.as_bytes()[index]))
 }
 
 /// The error is the version, if that is another.

@@ -4,15 +4,16 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 use std::panic;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
 
 use coverage_db::{ContentHash, Database};
 use rustc_hash::FxHashMap;
+use symbols::FileBytes;
 
-use super::{Event, Executed, Header, MAGIC, Payload, RecordingError, Trailer, VERSION};
+use super::{Event, Executed, Header, MAGIC, Payload, RecordingError, Trailer, VERSION, node_of_path, short_hash};
 use crate::files::{FileView, NodeId};
 use crate::kernels::Kernel;
 use crate::linux::FileContents;
@@ -48,10 +49,10 @@ impl Tape {
         kernel: &Kernel,
         initramfs: Arc<[u8]>,
         header: Header,
+        needs_boot: bool,
     ) -> Result<Self, RecordingError> {
         let (queue, messages) = mpsc::sync_channel(QUEUE_LENGTH);
         let (own, image) = (database.clone(), kernel.path().to_owned());
-        let needs_boot = !header.equipment.startup.has_our_init();
         let work = move || write(&own, image, &initramfs, &header, &messages);
         let thread = thread::Builder::new().name("tape".to_owned()).spawn(work);
         let thread =
@@ -161,9 +162,9 @@ fn put(out: &mut impl Write, value: &impl serde::Serialize) -> io::Result<()> {
     out.write_all(&postcard::to_stdvec(value).expect("it is plain data"))
 }
 
-/// A file view that tells a tape, if there is one, which files were executed. The run keeps their copies.
+/// A file view and sysroots that tell a tape, if there is one, which files were executed. The run keeps their copies.
 #[derive(Clone, Copy)]
-pub(crate) struct Noting<'a>(pub(crate) &'a FileView, pub(crate) Option<&'a Tape>);
+pub(crate) struct Noting<'a>(pub(crate) &'a FileView, pub(crate) Option<&'a Tape>, pub(crate) &'a [PathBuf]);
 
 impl Noting<'_> {
     fn note(self, node: NodeId, content: Option<&[u8]>) -> Option<u64> {
@@ -185,5 +186,16 @@ impl FileContents for Noting<'_> {
 
     fn content(&self, node: NodeId) -> Option<Vec<u8>> {
         self.0.content(node).ok().inspect(|content| _ = self.note(node, Some(content)))
+    }
+
+    fn lookalike(&self, path: &Path, is_same: &dyn Fn(&[u8]) -> bool) -> Option<Vec<u8>> {
+        let mut files = self.2.iter().filter_map(|root| FileBytes::map(&symbols::beneath(root, path)?).ok());
+        let content = files.find(|file| is_same(file))?.to_vec();
+        if let Some(tape) = self.1 {
+            let (node, version) = (node_of_path(path), short_hash(&content));
+            let file = Executed { node, version, events: tape.events, content: Some(ContentHash::of(&content).into()) };
+            tape.executed.borrow_mut().entry((node, version)).or_insert(file);
+        }
+        Some(content)
     }
 }

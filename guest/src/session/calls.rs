@@ -3,16 +3,21 @@
 use std::io;
 
 use init::protocol::{CHUNK, CLOSED, Call, Output, RETRY, Route, Step};
+use rustix::io::Errno;
 use tracer::{Gpr, Machine, VirtualAddress};
 
 use super::demand::Demand;
 use super::driver::Driver;
 use super::ending::{Ending, Going};
 use super::error::SessionError;
+use crate::disk::Root;
 use crate::recording::{Check, Event, Payload};
 
 const NEEDS_FILE_SYSTEMS: &str = "; the kernel needs CONFIG_PROC_FS, SYSFS, DEVTMPFS, TMPFS and UNIX98_PTYS";
 const NEEDS_FILE_DRIVERS: &str = "; the kernel needs CONFIG_VIRTIO_PCI with VIRTIO_FS, or with NET_9P_VIRTIO and 9P_FS, built in or as modules";
+const NEEDS_FILE_SYSTEM: &str = "the kernel lacks that file system: build it in, or give --kernel-modules";
+const NEEDS_DISK: &str = "the kernel needs CONFIG_VIRTIO_PCI, VIRTIO_BLK, and MSDOS_PARTITION or EFI_PARTITION";
+const MAY_BE_DAMAGED: &str = "the image may be damaged or cut short: check it with fsck, and check rootflags=";
 const NEEDS_SERIAL: &str = "; the kernel needs CONFIG_SERIAL_8250";
 
 impl Driver<'_> {
@@ -51,7 +56,7 @@ impl Driver<'_> {
                 return Err(Ending::of_command(first));
             }
             Some(Call::Fail) => return Err(self.failure(first, second, third)),
-            None => CLOSED,
+            Some(Call::HandOver) | None => CLOSED,
         })
     }
 
@@ -105,7 +110,17 @@ impl Driver<'_> {
 
     fn failure(&self, step: u64, errno: u64, module: u64) -> Ending {
         let cause = io::Error::from_raw_os_error(errno.try_into().unwrap_or(0));
+        let Root { device, file_system, inits, .. } = self.recipe.root.clone().unwrap_or_default();
         let (action, remedy) = match Step::from_number(step) {
+            Some(Step::MountRoot) => {
+                let remedy = match Errno::from_io_error(&cause) {
+                    Some(Errno::NODEV) => NEEDS_FILE_SYSTEM,
+                    Some(Errno::NOENT) => NEEDS_DISK,
+                    _ => MAY_BE_DAMAGED,
+                };
+                return SessionError::Root { device, file_system, cause, remedy }.into();
+            }
+            Some(Step::StartInit) => return SessionError::NoInit { programs: inits, device, cause }.into(),
             Some(Step::Execute) => {
                 return Ending::NotExecuted { program: self.setting.program().into(), cause };
             }

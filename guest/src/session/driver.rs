@@ -11,6 +11,7 @@ use tracer::{Budget, PhysicalAddress, Stop};
 use super::Status;
 use super::console::Console;
 use super::demand::Demand;
+use super::disks::Disks;
 use super::ending::{Ending, Going, Limit, SIGPIPE, Shutdown};
 use super::error::SessionError;
 use super::file_server::FileServer;
@@ -51,6 +52,7 @@ pub(super) struct Driver<'a> {
     pub(super) setting: Setting,
     pub(super) guest: Guest,
     pub(super) files: FileServer,
+    pub(super) disks: Disks,
     pub(super) console: Console,
     pub(super) streams: Streams,
     pub(super) demand: Option<Demand>,
@@ -105,7 +107,9 @@ impl<'a> Driver<'a> {
         let startup = Startup::of(options);
         let streams = if startup.is_whole_system() { streams.for_console() } else { streams };
         let console = Console::open(options.console.as_ref(), startup)?;
-        let recipe = Recipe::new(kernel, &options.machine, startup)?;
+        let disks = Disks::open(options, database.folder(), streams.transcript.is_some())?;
+        let mut recipe = Recipe::new(kernel, &options.machine, startup)?.with_disks(&disks)?;
+        recipe.config.devices.date = startup.is_whole_system().then_some(setting.clock);
         let files = FileServer::new(options, kernel, &setting, log)?.speaking(recipe.file_protocol);
         let (mut guest, restored_console, snapshot) = recipe.start(options.snapshots.as_deref(), database)?;
         let header = || Header {
@@ -117,11 +121,11 @@ impl<'a> Driver<'a> {
             terminal_is_output: streams.routes()[1] == Route::Terminal,
             uses_decompressor: kernel.image().bzimage().is_some(),
             file_protocol: recipe.file_protocol,
-            equipment: Equipment { startup },
+            equipment: Equipment { startup, disk_sectors: recipe.disk_sectors.clone(), date: recipe.config.devices.date },
         };
         // Only after the run's draft exists, which keeps `db remove` from taking the parts for unused.
         let tape = if options.record {
-            Some(Tape::start(database, kernel, recipe.initramfs()?, header())?)
+            Some(Tape::start(database, kernel, recipe.initramfs()?, header(), !recipe.has_plain_boot())?)
         } else {
             None
         };
@@ -131,6 +135,7 @@ impl<'a> Driver<'a> {
             recipe,
             setting,
             files,
+            disks,
             console,
             streams,
             demand: layout.map(|layout| Demand::watch_serial_console(layout, &mut guest.machine)),
@@ -241,18 +246,18 @@ impl<'a> Driver<'a> {
                 self.pause()?;
             }
             let Some(stop) = self.run_to_stop(probe, budget)? else { continue };
-            self.guest.observe(&stop, &Noting(&self.files.view, self.tape.as_ref()))?;
+            self.guest.observe(&stop, &Noting(&self.files.view, self.tape.as_ref(), &self.options.sysroots))?;
             let machine = &self.guest.machine;
             if let (Stop::Interrupt { .. }, Some(tape)) = (&stop, &mut self.tape) {
                 tape.add(Event::Interrupt(Check::of(machine, &[])));
             }
             let startup = self.recipe.startup;
-            if self.command_start.is_none() && startup.ends_boot_at(&stop, &self.guest.machine) {
+            if self.command_start.is_none() && startup.ends_boot_at(&stop, &self.guest, self.init_cr3) {
                 self.start_command()?;
             }
             self.with_scene(|scene| probe.see(&stop, scene))?;
             match stop {
-                Stop::HostCall if startup.has_our_init() && self.guest.is_init(&mut self.init_cr3) => {
+                Stop::HostCall if startup.hears_init(self.command_start) && self.guest.is_init(&mut self.init_cr3) => {
                     return Ok(true);
                 }
                 Stop::Limit if self.doorbell_at == Some(self.guest.machine.instructions()) => {
@@ -270,6 +275,9 @@ impl<'a> Driver<'a> {
                 // A reader may wait while other tasks keep the CPU busy.
                 Stop::Interrupt { .. } if !startup.is_whole_system() && self.has_reader() => {
                     self.offer_input(Duration::ZERO).map(drop)?
+                }
+                Stop::Device(DeviceEvent::VirtioNotify(queue)) if let Some(number) = self.recipe.disk_number(queue) => {
+                    self.serve_disk(number, queue)?
                 }
                 Stop::Device(DeviceEvent::VirtioNotify(queue)) => {
                     // A device whose protocol is broken waits for a reset, and the guest mostly for ever.
@@ -327,7 +335,7 @@ impl<'a> Driver<'a> {
     }
 
     /// Whether it is to go on to whatever end a real machine would come to, and a limit makes sure of one.
-    fn is_judged(&self) -> bool {
+    pub(super) fn is_judged(&self) -> bool {
         self.streams.transcript.is_some() && self.deadlines.instructions.min(self.deadlines.time) != u64::MAX
     }
 

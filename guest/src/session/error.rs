@@ -18,6 +18,8 @@ pub enum SessionError {
     #[error(transparent)]
     View(#[from] crate::files::ViewError),
     #[error(transparent)]
+    Disk(#[from] crate::disk::DiskError),
+    #[error(transparent)]
     Observer(#[from] crate::linux::ObserverError),
     #[error(transparent)]
     Database(#[from] coverage_db::Error),
@@ -41,6 +43,15 @@ pub enum SessionError {
     Initrd { path: PathBuf, cause: io::Error },
     #[error("an --initrd has its own init, which takes no command; leave out one of the two")]
     InitrdWithCommand,
+    #[error("--write {0:?} names no --disk, and a guest with its own init sees no other file of the host; name an image")]
+    NothingToWrite(PathBuf),
+    #[error("the guest cannot mount {device:?} as {file_system:?}: {cause}; {remedy}")]
+    Root { device: String, file_system: String, cause: io::Error, remedy: &'static str },
+    #[error(
+        "the guest cannot start any of {programs:?} on {device:?}: {cause}; name its init with --append init=PATH, or another \
+         partition with root=, and check that the image has its interpreter"
+    )]
+    NoInit { programs: Vec<String>, device: String, cause: io::Error },
     #[error("cannot write the console to {path:?}: {cause}")]
     Console { path: PathBuf, cause: io::Error },
     #[error("cannot write the map for perf to {path:?}: {cause}")]
@@ -83,6 +94,7 @@ impl SessionError {
                 | Self::TripleFault(_)
                 | Self::Livelock(_)
                 | Self::Module { .. }
+                | Self::Root { .. }
                 | Self::Init { .. }
         )
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use init::protocol::VIEW_TAG;
 use tracer::Machine;
-use tracer::devices::{VirtioConfig, VirtioError, VirtioQueue};
+use tracer::devices::{VirtioConfig, VirtioError, VirtioQueue, VirtioRequest};
 
 use super::initramfs::INIT;
 use super::options::Options;
@@ -48,7 +48,7 @@ impl FileServer {
         let mark = |path: &OsString| Graft { guest_path: path.into(), source: GraftSource::Program(INIT) };
         let marks = setting.mark_programs.iter().map(mark);
         let view = FileView::new(&ViewOptions {
-            writable: options.writable.clone(),
+            writable: options.writable_folders(),
             hidden: options.hidden.clone(),
             grafts: kernel.module_tree().into_iter().map(graft).chain(marks).collect(),
             keep_owner: options.as_user,
@@ -83,7 +83,7 @@ impl FileServer {
         mut tape: Option<&mut Tape>,
     ) -> Result<(), VirtioError> {
         let now = self.clock_offset + Duration::from_nanos(machine.time());
-        loop {
+        for _ in 0..VirtioRequest::MOST_AT_ONCE {
             let (devices, ram) = machine.devices();
             let Some(request) = devices.pop_request(queue, ram)? else { break };
             request.read(ram, &mut self.request);

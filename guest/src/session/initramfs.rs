@@ -1,9 +1,10 @@
-//! The guest's first root: init, and the modules that it needs to reach the host's files.
+//! The guest's first root: init, and the modules that it needs to reach the host's files or a disk.
 //!
 //! It is an uncompressed cpio archive in the "newc" format, which is all that the kernel reads.
 
-use init::protocol::MODULE_FOLDER;
+use init::protocol::{HANDOVER_PLAN, MODULE_FOLDER};
 
+use crate::disk::Root;
 use crate::kernels::ModuleFile;
 
 pub const INIT_PATH: &str = init::PATH;
@@ -13,7 +14,7 @@ const DIRECTORY: u32 = 0o040_755;
 const PROGRAM: u32 = 0o100_755;
 const DATA: u32 = 0o100_644;
 
-pub(crate) fn build(modules: &[ModuleFile]) -> Vec<u8> {
+pub(crate) fn build(modules: &[ModuleFile], root: Option<&Root>) -> Vec<u8> {
     let mut archive = Archive::default();
     for directory in ["dev", "host", "proc", "sys", MODULE_FOLDER] {
         archive.add(directory, DIRECTORY, &[]);
@@ -21,6 +22,9 @@ pub(crate) fn build(modules: &[ModuleFile]) -> Vec<u8> {
     archive.add(&INIT_PATH[1..], PROGRAM, INIT);
     for (index, module) in modules.iter().enumerate() {
         archive.add(&format!("{MODULE_FOLDER}/{index:02}"), DATA, &module.bytes);
+    }
+    if let Some(root) = root {
+        archive.add(&HANDOVER_PLAN.to_string_lossy()[1..], DATA, &root.plan());
     }
     archive.add("TRAILER!!!", 0, &[]);
     archive.bytes

@@ -7,6 +7,7 @@
 mod calls;
 mod console;
 mod demand;
+mod disks;
 mod driver;
 mod ending;
 mod error;
@@ -77,6 +78,8 @@ pub struct Outcome {
     pub kernel_complained: bool,
     /// See [`FileView::discarded_writes`](crate::files::FileView::discarded_writes).
     pub discarded_writes: Vec<PathBuf>,
+    /// The disk images that did not get the guest's writes.
+    pub unwritten_disks: Vec<PathBuf>,
     /// See [`FileView::changed_on_host`](crate::files::FileView::changed_on_host).
     pub changed_on_host: Vec<PathBuf>,
 }
@@ -85,8 +88,10 @@ pub struct Outcome {
 #[derive(Debug)]
 pub struct Behaviour {
     pub transcript: Transcript,
-    /// A hash of what it wrote outside the writable directories.
+    /// A hash of what it wrote outside the writable directories, and on its disks.
     pub written: [u8; 32],
+    /// A hash of all that went to and from its disks.
+    pub disk_traffic: [u8; 32],
     pub had_oops: bool,
     /// The guest's time from the start of the command.
     pub guest_time: Duration,
@@ -128,7 +133,8 @@ impl Driver<'_> {
     fn behaviour(&self) -> Behaviour {
         Behaviour {
             transcript: self.streams.transcript.clone().unwrap_or_default(),
-            written: self.files.view.digest_of_writes(),
+            written: self.disks.digest_of_writes(self.files.view.digest_of_writes()),
+            disk_traffic: self.disks.traffic(),
             had_oops: self.console.has_oops(),
             guest_time: Duration::from_nanos(self.guest.machine.time() - self.command_start_time),
         }
@@ -139,10 +145,16 @@ fn finish(driver: Driver, mut ending: Ending) -> Result<Outcome, SessionError> {
     let (kernel, options) = (driver.recipe.kernel, driver.options);
     let command_instructions = driver.command_instructions();
     let is_console_seen = driver.recipe.startup.is_whole_system() && driver.streams.is_on_screen();
-    let Driver { guest, mut files, console, streams, tape, command_start, .. } = driver;
+    let Driver { guest, mut files, disks, console, streams, tape, command_start, .. } = driver;
     drop(streams);
     if let Err(error) = files.view.finish()
         && !matches!(ending, Ending::Failed(_))
+    {
+        ending = error.into();
+    }
+    // An image that is damaged, or that someone else has changed, is left as it is.
+    if !matches!(ending, Ending::Failed(SessionError::Disk(_)))
+        && let Err(error) = disks.finish()
     {
         ending = error.into();
     }
@@ -190,6 +202,7 @@ fn finish(driver: Driver, mut ending: Ending) -> Result<Outcome, SessionError> {
         console_end: if kernel_knows && !is_console_seen { console.end() } else { Vec::new() },
         kernel_complained: command_instructions != 0 && console.has_trace(),
         discarded_writes: files.view.discarded_writes(),
+        unwritten_disks: disks.unwritten(),
         changed_on_host: files.view.changed_on_host(),
     })
 }

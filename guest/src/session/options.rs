@@ -24,8 +24,10 @@ pub struct Options {
     pub clock: Option<u64>,
     /// Whether the command has the caller's ids, rather than root's.
     pub as_user: bool,
-    /// Host directories beneath which the guest's changes reach the host.
+    /// Host directories beneath which the guest's changes reach the host, and disk images that get them.
     pub writable: Vec<PathBuf>,
+    /// Folders with the files of the guest's disks, from which programs that ran are copied.
+    pub sysroots: Vec<PathBuf>,
     /// ringcov's own files, which the guest does not see.
     pub hidden: Vec<PathBuf>,
     pub console: Option<ConsoleTarget>,
@@ -46,6 +48,10 @@ pub struct MachineOptions {
     pub append: String,
     /// An initramfs in place of ours.
     pub initrd: Option<PathBuf>,
+    /// Raw or qcow2 images.
+    pub disks: Vec<PathBuf>,
+    /// Where their backing files may be, other than beside them.
+    pub backing_dirs: Vec<PathBuf>,
     pub engine: EngineOptions,
 }
 

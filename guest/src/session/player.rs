@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 
 use coverage_db::{RunInfo, RunNumber};
 use init::protocol::{Call, Output};
-use tracer::devices::{DeviceEvent, VirtioQueue};
+use tracer::devices::{DeviceEvent, VirtioQueue, VirtioRequest};
 use tracer::{Budget, Gpr, Stop, VirtualAddress};
 
 use super::SessionError;
@@ -97,11 +97,15 @@ impl<'a> Player<'a> {
             seed,
             append: String::new(),
             initrd: None,
+            disks: Vec::new(),
+            backing_dirs: Vec::new(),
             engine: options.engine,
         };
         let startup = header.equipment.startup;
         let recipe =
             Recipe { command_line: header.command_line.clone(), ..Recipe::new(kernel, &machine, startup)? };
+        let mut recipe = recipe.with_disk_devices(&header.equipment.disk_sectors)?;
+        recipe.config.devices.date = header.equipment.date;
         let snapshots = options.snapshots.filter(|_| !recording.needs_boot());
         let (guest, printed, snapshot) = recipe.start(snapshots, &recording.database)?;
         let (watchdog, console) =
@@ -191,7 +195,7 @@ impl<'a> Player<'a> {
             self.files = self.recording.files_at(self.progress.next);
             self.guest.observe(&stop, &self.files)?;
             if self.progress.command_start.is_none()
-                && self.recipe.startup.ends_boot_at(&stop, &self.guest.machine)
+                && self.recipe.startup.ends_boot_at(&stop, &self.guest, self.progress.init_cr3)
             {
                 self.start_command()?;
             }
@@ -263,10 +267,10 @@ impl<'a> Player<'a> {
     }
 
     fn attend_to(&mut self, stop: &Stop) -> Going {
-        let has_our_init = self.recipe.startup.has_our_init();
-        let has_booted = self.progress.init_cr3.is_some() || !has_our_init;
+        let hears_init = self.recipe.startup.hears_init(self.progress.command_start);
+        let has_booted = self.progress.init_cr3.is_some() || !self.recipe.has_plain_boot();
         match *stop {
-            Stop::HostCall if has_our_init && self.guest.is_init(&mut self.progress.init_cr3) => {
+            Stop::HostCall if hears_init && self.guest.is_init(&mut self.progress.init_cr3) => {
                 if let Some(slot) = self.snapshot.take() {
                     self.drain_console()?;
                     slot.save_if_booted(&self.recipe, &mut self.guest, &self.console)?;
@@ -341,7 +345,7 @@ impl<'a> Player<'a> {
 
     fn reply(&mut self, queue: VirtioQueue) -> Going {
         let mut bytes = Vec::new();
-        loop {
+        for _ in 0..VirtioRequest::MOST_AT_ONCE {
             let (devices, ram) = self.guest.machine.devices();
             let Ok(Some(request)) = devices.pop_request(queue, ram) else { return Ok(()) };
             request.read(ram, &mut bytes);
@@ -353,6 +357,7 @@ impl<'a> Player<'a> {
             let (devices, ram) = self.guest.machine.devices();
             devices.complete_request(request, &[header, &body], ram);
         }
+        Ok(())
     }
 
     fn answer_call(&mut self) -> Going {

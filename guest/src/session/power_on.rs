@@ -1,6 +1,6 @@
 //! A machine with a kernel in it, before its first instruction.
 //!
-//! Nothing here depends on the command, the clock or the host's files.
+//! For a command without disks, nothing here depends on that, the clock or the host's files.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -18,6 +18,7 @@ use super::options::MachineOptions;
 use super::snapshot::Slot;
 use super::startup::Startup;
 use crate::boot;
+use crate::disk::Root;
 use crate::kernels::{FileProtocol, Kernel};
 use crate::linux::{FileContents, Observer, ObserverError};
 
@@ -87,6 +88,10 @@ pub(super) struct Recipe<'a> {
     pub(super) module_paths: Vec<PathBuf>,
     pub(super) file_protocol: FileProtocol,
     pub(super) initrd: Option<PathBuf>,
+    /// The size of each disk.
+    pub(super) disk_sectors: Vec<u64>,
+    /// What our init hands over to.
+    pub(super) root: Option<Root>,
 }
 
 impl<'a> Recipe<'a> {
@@ -118,7 +123,14 @@ impl<'a> Recipe<'a> {
             module_paths: if startup.has_our_init() { kernel.boot_module_paths()? } else { Vec::new() },
             file_protocol,
             initrd: options.initrd.clone(),
+            disk_sectors: Vec::new(),
+            root: None,
         })
+    }
+
+    /// Whether the boot is the same whatever the host has, so that a snapshot can stand for it.
+    pub(super) fn has_plain_boot(&self) -> bool {
+        self.startup.has_our_init() && self.disk_sectors.is_empty()
     }
 
     /// Empty for a kernel that is left to itself.
@@ -128,8 +140,8 @@ impl<'a> Recipe<'a> {
             (None, Some(path)) => {
                 fs::read(path).map_err(|cause| SessionError::Initrd { path: path.clone(), cause })?.into()
             }
-            (None, None) if self.startup.has_our_init() => {
-                initramfs::build(&self.kernel.boot_modules()?).into()
+            (None, None) if self.startup.hears_init(None) => {
+                initramfs::build(&self.kernel.read_modules(&self.module_paths)?, self.root.as_ref()).into()
             }
             (None, None) => Arc::default(),
         })
@@ -143,7 +155,7 @@ impl<'a> Recipe<'a> {
         database: &Database,
     ) -> Result<Started<'b>, SessionError> {
         let slot =
-            snapshots.filter(|_| self.startup.has_our_init()).and_then(|folder| Slot::of(self, folder));
+            snapshots.filter(|_| self.has_plain_boot()).and_then(|folder| Slot::of(self, folder));
         if let Some(slot) = &slot
             && let Some((guest, printed)) = slot.restore(self, database.begin_run()?)
         {

@@ -132,7 +132,7 @@ impl<'a> Scene<'a> {
 
 impl Driver<'_> {
     pub(super) fn with_scene<T>(&mut self, work: impl FnOnce(&mut Scene) -> T) -> T {
-        let files = Noting(&self.files.view, self.tape.as_ref());
+        let files = Noting(&self.files.view, self.tape.as_ref(), &self.options.sysroots);
         let mut scene = Scene::new(&mut self.guest, &files, self.command_start);
         let result = work(&mut scene);
         let changes = scene.changes;

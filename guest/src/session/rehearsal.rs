@@ -7,6 +7,7 @@ use tracer::Budget;
 
 use super::console::Console;
 use super::demand::Demand;
+use super::disks::Disks;
 use super::driver::{Deadlines, Driver};
 use super::file_server::FileServer;
 use super::power_on::Guest;
@@ -25,6 +26,7 @@ pub struct Checkpoint {
     machine: tracer::Checkpoint,
     tasks: Tasks,
     files: FileServer,
+    disks: Disks,
     console: Console,
     streams: Streams,
     demand: Option<Demand>,
@@ -82,6 +84,7 @@ impl<'a> Rehearsal<'a> {
             machine: driver.guest.machine.checkpoint().expect("nothing is pending at a limit"),
             tasks: driver.guest.observer.checkpoint(),
             files: driver.files.clone(),
+            disks: driver.disks.clone(),
             console: driver.console.silent_copy(),
             streams: driver.streams.copy(),
             demand: driver.demand.clone(),
@@ -102,6 +105,7 @@ impl<'a> Rehearsal<'a> {
         driver.demand.iter().for_each(|demand| demand.set_stops(machine));
         driver.typist = checkpoint.typist;
         driver.files.clone_from(&checkpoint.files);
+        driver.disks.clone_from(&checkpoint.disks);
         (driver.console, driver.streams) = (checkpoint.console.silent_copy(), checkpoint.streams.copy());
         (driver.deadlines, driver.doorbell_at, driver.next_pause) =
             (checkpoint.deadlines, checkpoint.doorbell_at, 0);
@@ -115,7 +119,7 @@ impl<'a> Rehearsal<'a> {
         let Guest { machine, observer, .. } = &driver.guest;
         let mut hasher = blake3::Hasher::new();
         hasher.update(&postcard::to_stdvec(&(machine.save()?, machine.ram().digest())).ok()?);
-        hasher.update(driver.files.history.as_ref()?.finalize().as_bytes());
+        hasher.update(driver.files.history.as_ref()?.finalize().as_bytes()).update(&driver.disks.traffic());
         driver.streams.hash_progress(&mut hasher);
         hasher.update(
             format!("{:?}", (driver.deadlines, driver.doorbell_at, driver.typist, observer.table().phase))

@@ -1,9 +1,10 @@
 //! What a guest runs once its kernel is up, and so where the phase `boot` ends and moments count from.
 
 use serde::{Deserialize, Serialize};
-use tracer::{Machine, Ring, Stop};
+use tracer::{Ring, Stop};
 
 use super::options::Options;
+use super::power_on::Guest;
 
 /// It is stored in recordings: add to its end.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,14 +16,25 @@ pub(crate) enum Startup {
     OwnInit,
     /// The kernel is all there is, so nothing counts as its boot.
     Bare,
+    /// Our init mounts a disk, and hands over. The boot ends with the first instruction of the init there.
+    Handover,
 }
 
 impl Startup {
     pub(super) fn of(options: &Options) -> Self {
-        if options.command.is_empty() { Self::OwnInit } else { Self::Command }
+        match &options.machine {
+            _ if !options.command.is_empty() => Self::Command,
+            machine if machine.initrd.is_none() && !machine.disks.is_empty() => Self::Handover,
+            _ => Self::OwnInit,
+        }
     }
 
-    /// Whether our init is the first process. If not, a host call is the `nop` that it looks like, or a mark.
+    /// Whether a host call may be our init's. If not, it is the `nop` that it looks like, or a mark.
+    pub(super) fn hears_init(self, command_start: Option<u64>) -> bool {
+        self.has_our_init() || self == Self::Handover && command_start.is_none()
+    }
+
+    /// Whether our init is the first process, and stays that.
     pub(crate) fn has_our_init(self) -> bool {
         self == Self::Command
     }
@@ -33,7 +45,11 @@ impl Startup {
     }
 
     /// Whether the boot ends at this stop, unless it has before. Our init says so with a call.
-    pub(super) fn ends_boot_at(self, stop: &Stop, machine: &Machine) -> bool {
-        self == Self::OwnInit && matches!(stop, Stop::InterruptReturn { .. }) && machine.ring() == Ring::User
+    pub(super) fn ends_boot_at(self, stop: &Stop, guest: &Guest, init_cr3: Option<u64>) -> bool {
+        let is_own_init = match self {
+            Self::Handover => init_cr3.is_some_and(|ours| ours != guest.page_table()),
+            _ => self == Self::OwnInit,
+        };
+        is_own_init && matches!(stop, Stop::InterruptReturn { .. }) && guest.machine.ring() == Ring::User
     }
 }

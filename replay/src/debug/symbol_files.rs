@@ -44,6 +44,7 @@ impl SymbolFiles {
                 ModuleKind::Kernel => Some(debug.clone().unwrap_or(kernel.path().to_owned())),
                 // gdb relocates only the debug info that is in the file itself.
                 ModuleKind::KernelModule if debug.is_some() => debug.clone(),
+                ModuleKind::File if module.content.is_none() => symbols::find_program(file, search).0,
                 _ => module.content.map(|hash| database.kept_path(hash)),
             };
             let layout = code.as_ref().and_then(|path| ElfLayout::parse(&FileBytes::map(path).ok()?).ok());

@@ -11,6 +11,8 @@ pub(crate) struct Code<'a> {
     pub(crate) rows: Vec<Instruction>,
     /// Where [`symbols`] puts each section of a `.ko`.
     section_starts: Vec<u64>,
+    /// Whether the rows have their bytes only where those are not a file's.
+    is_compared: bool,
 }
 
 impl<'a> Code<'a> {
@@ -19,7 +21,33 @@ impl<'a> Code<'a> {
         let start = |(number, name): (u64, &String)| {
             layout.section_named(name).map_or((1 << 62) + (number << 32), |section| section.address)
         };
-        Code { module, rows, section_starts: (0..).zip(&module.sections).map(start).collect() }
+        let is_compared = match module.kind {
+            ModuleKind::Anon | ModuleKind::KernelAnon => false,
+            ModuleKind::File => module.content.is_some(),
+            _ => true,
+        };
+        Code { module, rows, section_starts: (0..).zip(&module.sections).map(start).collect(), is_compared }
+    }
+
+    /// A run that had no copy of a program has kept the bytes of every row. This drops those that are its file's.
+    pub(crate) fn compared_with(mut self, image: Option<&[u8]>) -> Self {
+        let is_needed = self.module.kind == ModuleKind::File && self.rows.iter().any(|row| row.bytes.is_some());
+        let file = image.filter(|_| is_needed).and_then(|image| Some((image, ElfLayout::parse(image).ok()?)));
+        let Some((image, layout)) = file else { return self };
+        for row in &mut self.rows {
+            let original = layout.bytes_at(image, row.address).unwrap_or_default();
+            row.bytes.take_if(|bytes| original.starts_with(bytes.as_slice()));
+        }
+        self.rows.sort_by_key(|row| (row.address, row.bytes, row.length));
+        self.rows.dedup_by(|next, kept| {
+            let is_same = (next.address, next.bytes, next.length) == (kept.address, kept.bytes, kept.length);
+            if is_same {
+                (kept.count, kept.faults) = (kept.count + next.count, kept.faults + next.faults);
+                kept.taken = kept.taken.into_iter().chain(next.taken).reduce(|a, b| a + b);
+            }
+            is_same
+        });
+        Self { is_compared: true, ..self }
     }
 
     pub(crate) fn symbol_address(&self, section: u16, address: u64) -> u64 {
@@ -32,7 +60,7 @@ impl<'a> Code<'a> {
 
     /// Whether other bytes ran than the module's file has.
     pub(crate) fn is_patched(&self, row: &Instruction) -> bool {
-        row.bytes.is_some() && !matches!(self.module.kind, ModuleKind::Anon | ModuleKind::KernelAnon)
+        row.bytes.is_some() && self.is_compared
     }
 
     /// By address.

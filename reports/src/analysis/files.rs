@@ -58,10 +58,18 @@ pub(crate) fn is_from_kernel(module: &Module) -> bool {
 
 impl ModuleFiles {
     pub(crate) fn find(selection: &Selection, resources: &Resources, download: bool) -> ModuleFiles {
-        let own_file = |module: &Module| ModuleFile {
-            name: module.name.clone(),
-            build_id: module.build_id.as_deref().map(from_hex),
-            image: module.content.and_then(|hash| kept_copy(&selection.database, module, hash, resources)),
+        let own_file = |module: &Module| {
+            let mut file = ModuleFile {
+                name: module.name.clone(),
+                build_id: module.build_id.as_deref().map(from_hex),
+                image: module.content.and_then(|hash| kept_copy(&selection.database, module, hash, resources)),
+            };
+            if module.kind == ModuleKind::File && module.content.is_none() {
+                let (found, warnings) = symbols::find_program(&file, &resources.search);
+                warnings.into_iter().map(Notice::Warning).for_each(resources.notify);
+                file.image = found.and_then(|path| FileBytes::map(&path).ok());
+            }
+            file
         };
         let mut modules: Vec<_> =
             selection.modules.par_iter().map(|it| (own_file(&it.module), resources.search.clone())).collect();

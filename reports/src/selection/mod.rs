@@ -179,6 +179,9 @@ impl Selection {
             self.modules.push(SelectedModule { module: module.clone(), kernel });
             self.modules.len() - 1
         });
+        // A run of a disk may have had no copy.
+        let content = &mut self.modules[index].module.content;
+        *content = content.or(module.content);
         let names = &mut self.modules[index].module.sections;
         let number = |(own, name): (usize, &String)| {
             let found =

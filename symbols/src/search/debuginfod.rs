@@ -13,8 +13,14 @@ static SILENT_SERVERS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 /// curl's exit status for a `file:` URL that names nothing.
 const NO_SUCH_FILE: i32 = 37;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Artifact {
+    DebugInfo,
+    Executable,
+}
+
 /// Writes the server's file for `build_id` to `target`, and says whether there is one.
-pub(super) fn download(server: &str, build_id: &str, target: &Path) -> Result<bool, String> {
+pub(super) fn download(server: &str, build_id: &str, artifact: Artifact, target: &Path) -> Result<bool, String> {
     let silent_servers = || SILENT_SERVERS.lock().unwrap_or_else(PoisonError::into_inner);
     if silent_servers().iter().any(|silent| silent == server) {
         return Ok(false);
@@ -23,7 +29,7 @@ pub(super) fn download(server: &str, build_id: &str, target: &Path) -> Result<bo
         .args(["--silent", "--show-error", "--fail", "--location", "--globoff"])
         .args(["--proto", "=http,https,file", "--proto-redir", "=http,https"])
         .args(["--connect-timeout", "10", "--speed-limit", "1000", "--speed-time", "90"])
-        .args(["--write-out", "%{http_code}", "--url", &url(server, build_id), "--output"])
+        .args(["--write-out", "%{http_code}", "--url", &url(server, build_id, artifact), "--output"])
         .arg(target)
         .stdin(Stdio::null())
         .output();
@@ -35,7 +41,7 @@ pub(super) fn download(server: &str, build_id: &str, target: &Path) -> Result<bo
         Ok(output) => {
             let cause = String::from_utf8_lossy(&output.stderr).trim().to_owned();
             if output.stdout != b"000" {
-                return Err(format!("cannot download {}: {cause}", url(server, build_id)));
+                return Err(format!("cannot download {}: {cause}", url(server, build_id, artifact)));
             }
             cause
         }
@@ -50,6 +56,7 @@ pub(super) fn download(server: &str, build_id: &str, target: &Path) -> Result<bo
     Err(format!("cannot get debug info from {server}, which DEBUGINFOD_URLS names: {cause}"))
 }
 
-pub(super) fn url(server: &str, build_id: &str) -> String {
-    format!("{}/buildid/{build_id}/debuginfo", server.trim_end_matches('/'))
+pub(super) fn url(server: &str, build_id: &str, artifact: Artifact) -> String {
+    let name = if artifact == Artifact::DebugInfo { "debuginfo" } else { "executable" };
+    format!("{}/buildid/{build_id}/{name}", server.trim_end_matches('/'))
 }

@@ -4,6 +4,7 @@
 //! proves that it belongs to the code that ran; one that has the name but fails gets a warning.
 
 mod debuginfod;
+mod program;
 mod scan;
 
 use std::ffi::OsStr;
@@ -16,6 +17,8 @@ use std::path::{Path, PathBuf};
 use gimli::Reader as _;
 use object::{Object, ObjectSection};
 
+use self::debuginfod::Artifact;
+pub use self::program::{beneath, find_program};
 use crate::elf_file::{ElfFile, Reader};
 use crate::{FileBytes, SearchOptions};
 
@@ -65,7 +68,10 @@ impl<'a> Search<'a> {
             paths.extend(self.options.debug_dirs.iter().map(|folder| folder.join(name)));
             let is_named = |path: &&PathBuf| is_kernel_file_of(path, name);
             paths.extend(self.options.kernel_debug_files.iter().filter(is_named).cloned());
-            paths.extend((image.is_none() && module.is_absolute()).then(|| module.to_owned()));
+            // The guest may have had it stripped, and the sysroot not.
+            paths.extend(self.in_sysroots(module));
+            let is_the_hosts = image.is_none() && self.options.sysroots.is_empty() && module.is_absolute();
+            paths.extend(is_the_hosts.then(|| module.to_owned()));
         }
         self.first_match(paths, identity).or_else(|| self.by_build_id_alone(build_id?))
     }
@@ -77,6 +83,7 @@ impl<'a> Search<'a> {
         let named = Path::new(OsStr::from_bytes(name));
         let real_path = fs::canonicalize(&file.path).unwrap_or_else(|_| file.path.clone());
         let mut paths = vec![real_path.with_file_name("").join(named)];
+        paths.extend(self.in_sysroots(named));
         let below_system = named.strip_prefix(SYSTEM_DEBUG_DIR).ok();
         for folder in &self.options.debug_dirs {
             let names = below_system.into_iter().chain(named.file_name().map(Path::new));
@@ -111,8 +118,13 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn debug_dirs(&self) -> impl Iterator<Item = &'a Path> + use<'a> {
-        self.options.debug_dirs.iter().map(PathBuf::as_path).chain([Path::new(SYSTEM_DEBUG_DIR)])
+    fn in_sysroots(&self, path: &Path) -> Vec<PathBuf> {
+        self.options.sysroots.iter().filter_map(|root| beneath(root, path)).collect()
+    }
+
+    fn debug_dirs(&self) -> impl Iterator<Item = PathBuf> {
+        let system = Path::new(SYSTEM_DEBUG_DIR);
+        self.options.debug_dirs.iter().cloned().chain(self.in_sysroots(system)).chain([system.to_owned()])
     }
 
     fn build_id_paths(&self, build_id: &[u8]) -> Vec<PathBuf> {
@@ -127,7 +139,9 @@ impl<'a> Search<'a> {
         if let Some(home) = Path::new(self.module).parent()
             && let Ok(below_root) = home.strip_prefix("/")
         {
-            paths.extend([home.join(name), home.join(".debug").join(name)]);
+            for home in self.in_sysroots(home).into_iter().chain([home.to_owned()]) {
+                paths.extend([home.join(name), home.join(".debug").join(name)]);
+            }
             paths.extend(self.debug_dirs().map(|folder| folder.join(below_root).join(name)));
         }
         paths
@@ -173,15 +187,20 @@ impl<'a> Search<'a> {
     }
 
     fn download(&mut self, build_id: &str, identity: Identity) -> Option<ElfFile> {
-        let folder = self.options.cache_dir.as_ref()?.join("debuginfod");
-        let kept = folder.join(format!("{build_id}.debug"));
-        let earlier = self.first_match([kept.clone()], identity);
-        if earlier.is_some() || self.options.offline {
-            return earlier;
-        }
+        let earlier = self.first_match(self.download_path(build_id, Artifact::DebugInfo), identity);
+        earlier.or_else(|| self.ask_servers(build_id, Artifact::DebugInfo, identity))
+    }
+
+    fn download_path(&self, build_id: &str, artifact: Artifact) -> Option<PathBuf> {
+        let end = if artifact == Artifact::DebugInfo { ".debug" } else { "" };
+        Some(self.options.cache_dir.as_ref()?.join(format!("debuginfod/{build_id}{end}")))
+    }
+
+    fn ask_servers(&mut self, build_id: &str, artifact: Artifact, identity: Identity) -> Option<ElfFile> {
+        let kept = self.download_path(build_id, artifact).filter(|_| !self.options.offline)?;
         // Newer clients also take settings here, such as `ima:enforcing`.
         for server in self.options.debuginfod_urls.split_whitespace().filter(|word| word.contains("://")) {
-            match self.download_from(server, build_id, identity, &kept) {
+            match self.download_from(server, build_id, artifact, identity, &kept) {
                 Ok(None) => {}
                 Ok(found) => return found,
                 Err(warning) => self.warnings.push(warning),
@@ -195,6 +214,7 @@ impl<'a> Search<'a> {
         &self,
         server: &str,
         build_id: &str,
+        artifact: Artifact,
         identity: Identity,
         kept: &Path,
     ) -> Result<Option<ElfFile>, String> {
@@ -202,15 +222,17 @@ impl<'a> Search<'a> {
         let cannot_keep = |error| format!("cannot keep debug info in {}: {error}", folder.display());
         fs::create_dir_all(&folder).map_err(cannot_keep)?;
         let partial = tempfile::NamedTempFile::new_in(&folder).map_err(cannot_keep)?;
-        if !debuginfod::download(server, build_id, partial.path())? {
+        if !debuginfod::download(server, build_id, artifact, partial.path())? {
             return Ok(None);
         }
         let bytes = FileBytes::map(partial.path()).map_err(cannot_keep)?;
-        let refuse = |problem| format!("{} is not used: {problem}", debuginfod::url(server, build_id));
+        let refuse = |problem| format!("{} is not used: {problem}", debuginfod::url(server, build_id, artifact));
         let file = ElfFile::new(kept.to_owned(), bytes).map_err(|error| refuse(error.to_string()))?;
         self.check(&file, identity).map_err(refuse)?;
-        if !file.has_dwarf() {
-            return Err(refuse("it holds no DWARF".to_owned()));
+        match artifact {
+            Artifact::DebugInfo if !file.has_dwarf() => return Err(refuse("it holds no DWARF".to_owned())),
+            Artifact::Executable if !file.holds_code() => return Err(refuse("it holds no code".to_owned())),
+            _ => {}
         }
         partial.persist(kept).map_err(|failure| cannot_keep(failure.error))?;
         Ok(Some(file))
@@ -272,6 +294,8 @@ pub(crate) fn hexadecimal(bytes: &[u8]) -> String {
 /// Whether a debug file comes from a distribution, whose sources the user is unlikely to have.
 pub(crate) fn is_packaged(file: &Path, options: &SearchOptions) -> bool {
     let system = ["/usr", "/lib", "/lib64", "/bin", "/sbin"].map(Path::new);
+    let in_guest = options.sysroots.iter().find_map(|root| Some(Path::new("/").join(file.strip_prefix(root).ok()?)));
+    let file = in_guest.as_deref().filter(|it| it.starts_with(SYSTEM_DEBUG_DIR)).unwrap_or(file);
     let is_own_build = ["/usr/src", "/usr/local/src"].iter().any(|folder| file.starts_with(folder));
     let folders = system.into_iter().chain(options.cache_dir.as_deref());
     options.kernel_debug_files.iter().any(|known| known == file)

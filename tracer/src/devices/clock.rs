@@ -1,4 +1,4 @@
-//! The CMOS clock, an MC146818 with 128 bytes. Every machine starts at the same date.
+//! The CMOS clock, an MC146818 with 128 bytes.
 //!
 //! The calendar is brought forward when the guest looks. An update is announced, but takes no time.
 
@@ -39,13 +39,15 @@ const UPDATE_WARNING: u64 = 244_000;
 const SECOND: u64 = 1_000_000_000;
 const DAY_SECONDS: u64 = 24 * 3600;
 
-/// Wednesday, 1 January 2025, with a 1,024 Hz rate selected and a good battery.
+/// 1 January 2025.
+const DEFAULT_DATE: u64 = 1_735_689_600;
+/// Thursday, 1 January 1970, with a 1,024 Hz rate selected and a good battery.
 const AT_POWER_ON: [(u8, u8); 8] = [
-    (WEEKDAY, 4),
+    (WEEKDAY, 5),
     (DAY, 1),
     (MONTH, 1),
-    (YEAR, 0x25),
-    (CLOCK_CENTURY, 0x20),
+    (YEAR, 0x70),
+    (CLOCK_CENTURY, 0x19),
     (RATES, 0x26),
     (CONTROL, HOURS_24),
     (BATTERY, 0x80),
@@ -63,11 +65,12 @@ pub(super) struct Clock {
 }
 
 impl Clock {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(date: Option<u64>) -> Self {
         let mut clock = Self { selected: 0, bytes: vec![0; 128], time: 0, origin: 0, deadline: None };
         for (register, value) in AT_POWER_ON {
             clock.set(register, value);
         }
+        clock.add_seconds(date.unwrap_or(DEFAULT_DATE));
         clock
     }
 

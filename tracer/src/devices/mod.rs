@@ -65,6 +65,8 @@ pub struct DeviceConfig {
     pub virtio: Vec<VirtioConfig>,
     /// Adds the 8259s, the PIT and the other devices that a PC has always had.
     pub pc: Option<PcConfig>,
+    /// What the CMOS clock shows at power-on, in seconds since 1970. By default, the start of 2025.
+    pub date: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -128,7 +130,7 @@ impl Devices {
             apics: ApicBus::new(cpus),
             io_apic: IoApic::new(),
             serial: Serial::default(),
-            clock: Clock::new(),
+            clock: Clock::new(config.date),
             pci: PciBus::new(&config.virtio),
             pc: config.pc.map(|config| Box::new(Pc::new(&config, cpus))),
             interrupt_waits: false,

@@ -7,7 +7,6 @@ use super::queue::{NO_VECTOR, Queue};
 
 const INDIRECT_DESCRIPTORS: u64 = 1 << 28;
 const VERSION_1: u64 = 1 << 32;
-const FEATURES: u64 = INDIRECT_DESCRIPTORS | VERSION_1;
 
 const DRIVER_OK: u8 = 4;
 const FEATURES_OK: u8 = 8;
@@ -43,13 +42,7 @@ pub(super) struct Device {
 
 impl Device {
     pub(super) fn new(config: &VirtioConfig) -> Self {
-        let features = FEATURES | u64::from(config.features);
-        Self {
-            features,
-            queues: vec![Queue::new(); config.queues.into()],
-            config_vector: NO_VECTOR,
-            ..Self::default()
-        }
+        Self { features: INDIRECT_DESCRIPTORS | VERSION_1 | config.features, queues: vec![Queue::new(); config.queues.into()], config_vector: NO_VECTOR, ..Self::default() }
     }
 
     /// The queue, if the device may use it.

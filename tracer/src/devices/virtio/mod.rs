@@ -18,7 +18,7 @@ pub struct VirtioConfig {
     class: u32,
     queues: u16,
     /// Those of this type of device.
-    features: u32,
+    features: u64,
     /// The configuration structure of this type of device.
     settings: Vec<u8>,
 }
@@ -37,10 +37,27 @@ impl VirtioConfig {
 
     /// A transport for the 9P protocol, with one queue.
     pub fn ninep(tag: &str) -> Self {
-        const HAS_MOUNT_TAG: u32 = 1;
+        const HAS_MOUNT_TAG: u64 = 1;
         const OTHER_NETWORK: u32 = 0x02_8000;
         let settings = [&(tag.len() as u16).to_le_bytes(), tag.as_bytes()].concat();
         Self { device_type: 9, class: OTHER_NETWORK, queues: 1, features: HAS_MOUNT_TAG, settings }
+    }
+
+    /// A virtio-blk device with that many sectors of 512 bytes, and one queue.
+    pub fn block(sectors: u64) -> Self {
+        const SCSI_STORAGE: u32 = 0x01_0000;
+        const SIZE_MAX: u64 = 1 << 1;
+        const SEG_MAX: u64 = 1 << 2;
+        const FLUSH: u64 = 1 << 9;
+        // Together they keep a request within what a queue takes.
+        const LONGEST_SEGMENT: u32 = 128 << 10;
+        const MOST_SEGMENTS: u32 = 254;
+        /// With the fields of the features that are not offered.
+        const SETTINGS_SIZE: usize = 60;
+        let mut settings = sectors.to_le_bytes().to_vec();
+        settings.extend([LONGEST_SEGMENT, MOST_SEGMENTS].map(u32::to_le_bytes).as_flattened());
+        settings.resize(SETTINGS_SIZE, 0);
+        Self { device_type: 2, class: SCSI_STORAGE, queues: 1, features: SIZE_MAX | SEG_MAX | FLUSH, settings }
     }
 }
 
@@ -76,6 +93,10 @@ pub struct VirtioRequest {
 }
 
 impl VirtioRequest {
+    /// The most that a queue holds. A client that takes no more for one notification cannot be kept busy for ever by a
+    /// guest that has replies land in the queue itself.
+    pub const MOST_AT_ONCE: u16 = queue::MAX_SIZE;
+
     /// Replaces `bytes` with what the guest sent.
     pub fn read(&self, ram: &Ram, bytes: &mut Vec<u8>) {
         bytes.clear();

@@ -164,6 +164,7 @@ fn file_of(code: &Code, index: ModuleIndex) -> PathBuf {
     let (own, content) = (PathBuf::from(&module.module.name), module.module.content);
     let kept = || std::path::absolute(code.stage.recording.database.kept_path(content?)).ok();
     let found = match module.module.kind {
+        ModuleKind::File if content.is_none() => symbols::find_program(&module.file, &module.search).0,
         ModuleKind::File if ContentHash::of_file(&own).ok() == content => None,
         ModuleKind::Kernel | ModuleKind::KernelModule => {
             symbols::separate_debug_file(&module.file, &module.search).or_else(kept)
