@@ -19,6 +19,15 @@ pub struct TableId(u32);
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CodeLabel(pub u64);
 
+impl CodeLabel {
+    /// A label keeps this bit only for what runs in ring 3. A client that sets it gets a page's counts by ring.
+    pub const IN_RING_3: u64 = 1 << 63;
+
+    pub(crate) fn in_ring(self, ring: crate::Ring) -> Self {
+        if ring == crate::Ring::User { self } else { Self(self.0 & !Self::IN_RING_3) }
+    }
+}
+
 /// An instruction's bytes as they were executed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct InstructionBytes {

@@ -1,5 +1,7 @@
 //! The exceptions that the CPU raises.
 
+use std::fmt;
+
 /// Error codes are the fields of the variants that push one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Exception {
@@ -43,6 +45,25 @@ impl Exception {
         }
     }
 
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Divide => "#DE",
+            Self::Debug(_) => "#DB",
+            Self::Bounds => "#BR",
+            Self::InvalidOpcode => "#UD",
+            Self::NoFpu => "#NM",
+            Self::DoubleFault => "#DF",
+            Self::InvalidTss(_) => "#TS",
+            Self::NotPresent(_) => "#NP",
+            Self::Stack(_) => "#SS",
+            Self::Protection(_) => "#GP",
+            Self::Page { .. } => "#PF",
+            Self::X87 => "#MF",
+            Self::Alignment => "#AC",
+            Self::Simd => "#XM",
+        }
+    }
+
     pub(crate) fn error_code(self) -> Option<u16> {
         match self {
             Self::DoubleFault | Self::Alignment => Some(0),
@@ -60,6 +81,33 @@ impl Exception {
             Self::Page { .. } => Some(Self::DoubleFault),
             _ if contributes(self) && contributes(second) => Some(Self::DoubleFault),
             _ => Some(second),
+        }
+    }
+}
+
+/// Its name, and what its error code says.
+impl fmt::Display for Exception {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.name();
+        match (*self, self.error_code()) {
+            (Self::Page { address, code }, _) => {
+                let access = match (code & 1 << 4 != 0, code & 1 << 1 != 0) {
+                    (true, _) => "a fetch from",
+                    (_, true) => "a write to",
+                    _ => "a read of",
+                };
+                let page = match (code & 1 << 3 != 0, code & 1 != 0) {
+                    (true, _) => "mapped with a reserved bit",
+                    (_, true) => "protected",
+                    _ => "not mapped",
+                };
+                write!(f, "{name} ({access} {address:#x}, which is {page})")
+            }
+            (_, Some(code)) if code & 1 << 1 != 0 => write!(f, "{name} (entry {} of the IDT)", code >> 3),
+            (_, Some(code @ 4..)) => write!(f, "{name} (selector {:#x})", code & !3),
+            (Self::Divide, _) => write!(f, "{name} (a division by zero, or its overflow)"),
+            (Self::InvalidOpcode, _) => write!(f, "{name} (an invalid or disabled instruction)"),
+            _ => f.write_str(name),
         }
     }
 }

@@ -132,6 +132,11 @@ impl Clock {
         self.deadline
     }
 
+    pub(super) fn next_alarm(&mut self, now: u64) -> Option<u64> {
+        self.advance(now);
+        self.next(ALARM).filter(|_| self.get(CONTROL) & ALARM != 0)
+    }
+
     pub(super) fn advance(&mut self, now: u64) {
         for event in [PERIODIC, ALARM, UPDATE] {
             if self.next(event).is_some_and(|time| time <= now) {

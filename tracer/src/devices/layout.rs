@@ -47,4 +47,8 @@ pub mod pc {
     pub const ACPI_TIMER_PORT: u16 = 0x608;
     pub const ACPI_INTERRUPT: u8 = 9;
     pub const SLEEP_TYPE_OFF: u8 = 0;
+    /// To RAM: ACPI's S3.
+    pub const SLEEP_TYPE_SUSPEND: u8 = 1;
+    /// ACPI's table with the address at which a machine wakes up.
+    pub const FACS_ADDRESS: u32 = 0xf_d000;
 }

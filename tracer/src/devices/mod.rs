@@ -38,6 +38,8 @@ use crate::address::PhysicalAddress;
 pub enum DeviceEvent {
     PowerOff,
     Reset,
+    /// To RAM. The machine attends to this one itself.
+    Suspend,
     /// A write to the debug-exit port, with the status that QEMU would exit with.
     Exit(u8),
     /// The guest has put requests in this queue: take them with [`Devices::pop_request`].

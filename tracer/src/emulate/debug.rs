@@ -67,6 +67,14 @@ impl Core {
         self.outcome.debug_status |= hits;
     }
 
+    pub(super) fn match_port_breakpoints(&mut self, port: u16, size: usize) {
+        let (start, end) = (u64::from(port), u64::from(port) + size as u64);
+        let is_hit = |it: &Breakpoint| it.kind == ON_PORT && it.start < end && start < it.start + it.len;
+        if self.system.has_breakpoints() && self.system.cr4 & cr4::DEBUG_EXTENSIONS != 0 {
+            self.outcome.debug_status |= self.breakpoints().filter(is_hit).map(|it| it.status_bit).sum::<u64>();
+        }
+    }
+
     pub(super) fn raise_debug_trap(&mut self) {
         if self.outcome.debug_status != 0 {
             self.pending_exception = Some(Exception::Debug(self.outcome.debug_status));
@@ -95,9 +103,6 @@ impl Core {
             4 | 6 => value & DR6_WRITABLE | System::DR6_ALWAYS_SET,
             _ => value & DR7_WRITABLE | System::DR7_ALWAYS_SET,
         };
-        if self.breakpoints().any(|breakpoint| breakpoint.kind == ON_PORT) {
-            return Err(self.unsupported("a breakpoint on an I/O port"));
-        }
         Ok(())
     }
 }

@@ -31,10 +31,16 @@ impl Core {
     /// Returns whether the interrupt's own handler was entered.
     pub(crate) fn deliver_interrupt(&mut self, vector: u8) -> Result<bool, Stop> {
         let Some(exception) = self.deliver(vector, None, self.rflags())? else { return Ok(true) };
-        self.deliver_exception(exception).map(|()| false)
+        self.deliver_chain(Some(vector), exception).map(|()| false)
     }
 
-    pub(crate) fn deliver_exception(&mut self, mut exception: Exception) -> Result<(), Stop> {
+    pub(crate) fn deliver_exception(&mut self, exception: Exception) -> Result<(), Stop> {
+        self.deliver_chain(None, exception)
+    }
+
+    /// `interrupt` is the one that the exception got in the way of.
+    fn deliver_chain(&mut self, interrupt: Option<u8>, first: Exception) -> Result<(), Stop> {
+        let (mut exception, mut failures) = (first, Vec::new());
         // Delivery raises nothing milder than itself, so this ends within a few rounds.
         loop {
             self.record(exception);
@@ -49,8 +55,21 @@ impl Core {
                 return Ok(());
             };
             self.record(second);
-            exception = exception.followed_by(second).ok_or(Stop::TripleFault { ip: self.ip() })?;
+            failures.push((exception, second));
+            exception = exception.followed_by(second).ok_or_else(|| self.shut_down(interrupt, &failures))?;
         }
+    }
+
+    /// Each failure is an exception, with the one that delivering it raised.
+    #[cold]
+    fn shut_down(&mut self, interrupt: Option<u8>, failures: &[(Exception, Exception)]) -> Stop {
+        let first = failures[0].0;
+        let start = interrupt.map_or(first.to_string(), |vector| format!("interrupt {vector} met {first}"));
+        let rest = failures.iter().map(|(failed, cause)| format!("; delivering {} met {cause}", failed.name()));
+        let idt = self.system.idt;
+        let end = format!("; the IDT is at {:#x} with limit {:#x}", idt.base, idt.limit);
+        self.cause_of_shutdown = [start].into_iter().chain(rest).chain([end]).collect();
+        Stop::TripleFault { ip: self.ip() }
     }
 
     fn record(&mut self, exception: Exception) {

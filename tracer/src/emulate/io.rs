@@ -43,6 +43,7 @@ impl Core {
 
     pub(super) fn read_port(&mut self, port: u16, size: usize) -> Attempt<u64> {
         self.outcome.is_interrupt_point = true;
+        self.match_port_breakpoints(port, size);
         self.devices
             .port_read(port, size, self.time())
             .map(u64::from)
@@ -50,6 +51,7 @@ impl Core {
     }
 
     pub(super) fn write_port(&mut self, port: u16, size: usize, value: u64) -> Attempt {
+        self.match_port_breakpoints(port, size);
         let written = self.devices.port_write(port, size, value as u32, self.time());
         self.after_device_write(written)
     }

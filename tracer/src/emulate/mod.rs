@@ -94,6 +94,7 @@ pub(crate) struct Core {
     pub(crate) stops_on_cr3_writes: bool,
     pub(crate) stops_on_events: bool,
     pub(crate) interrupted: Interrupted,
+    pub(crate) cause_of_shutdown: String,
     /// Set while accesses are logged.
     pub(crate) notes: Option<Box<Notes>>,
     pub(crate) notes_values: bool,
@@ -146,6 +147,7 @@ impl Core {
             stops_on_cr3_writes: false,
             stops_on_events: false,
             interrupted: Interrupted { ip: VirtualAddress(0), stack: 0, ring: Ring::Kernel },
+            cause_of_shutdown: String::new(),
             notes: None,
             notes_values: false,
             controls_changed: true,

@@ -26,10 +26,10 @@ impl Core {
         );
     }
 
-    /// Goes to the page that a start-up IPI names, after a [reset](Self::reset).
-    pub(crate) fn start_at(&mut self, vector: u8) {
-        let code = (u16::from(vector) << 8, Descriptor::DATA_16.with_base(u32::from(vector) << 12));
-        self.start_with(code, (0, Descriptor::DATA_16), code.1.base());
+    /// Goes to an address in real mode, after a [reset](Self::reset).
+    pub(crate) fn start_at(&mut self, segment: u16, offset: u16) {
+        let code = (segment, Descriptor::DATA_16.with_base(u32::from(segment) << 4));
+        self.start_with(code, (0, Descriptor::DATA_16), code.1.base() + u64::from(offset));
     }
 
     /// In ring 0, with one segment for code and another for all else. `ip` is a linear address.

@@ -5,6 +5,7 @@
 
 use super::{Budget, Machine};
 use crate::cpu::Gpr;
+use crate::devices::DeviceEvent;
 use crate::emulate::Trap;
 use crate::runtime::MAX_SLICE;
 use crate::stop::{Stop, Unsupported};
@@ -111,8 +112,10 @@ impl Machine {
     }
 
     fn attend_to_pending(&mut self) -> Flow {
-        if let Some(stop) = self.core.pending_stop.take() {
-            return Err(stop);
+        match self.core.pending_stop.take() {
+            Some(Stop::Device(DeviceEvent::Suspend)) => return self.suspend(),
+            Some(stop) => return Err(stop),
+            None => {}
         }
         self.setbacks += 1;
         self.check_progress()?;

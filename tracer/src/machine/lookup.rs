@@ -55,7 +55,7 @@ impl Machine {
 
     /// The label of the frame that the instruction pointer is in. Asks the client if there is none.
     pub(super) fn label_of(&mut self, frame: Frame, walk: &Walk) -> Flow<CodeLabel> {
-        self.cache.label(frame).ok_or_else(|| {
+        self.cache.label(frame).map(|label| label.in_ring(self.ring())).ok_or_else(|| {
             let offset = walk.physical.page_offset() as usize;
             self.watch_code(frame);
             self.cache.note_code(frame, None, offset..offset + 1);

@@ -33,7 +33,7 @@ use crate::counts::catalog::CatalogWriter;
 use crate::counts::tables::Tables;
 use crate::cpu::gates::Gates;
 use crate::cpu::segments::Descriptor;
-use crate::cpu::system::{SystemTable, cr0};
+use crate::cpu::system::{SystemTable, cr0, cr4};
 use crate::devices::Devices;
 use crate::emulate::Core;
 use crate::mmu::format::Format;
@@ -138,6 +138,15 @@ impl Machine {
         self.core.start_with((0x08, Descriptor::CODE_32), (0x10, Descriptor::DATA_32), ip.into());
     }
 
+    pub fn set_gdt(&mut self, base: VirtualAddress, limit: u16) {
+        self.core.system.gdt = SystemTable::at(base.0, limit.into());
+    }
+
+    /// After a [`Stop::TripleFault`](crate::Stop::TripleFault): what led to it, as a clause.
+    pub fn cause_of_shutdown(&self) -> &str {
+        &self.core.cause_of_shutdown
+    }
+
     /// Of the code that is running: 16, 32 or 64.
     pub fn bitness(&self) -> u32 {
         self.core.system.execution.bits.into()
@@ -210,6 +219,12 @@ impl Machine {
 
     pub fn cr3(&self) -> u64 {
         self.core.system.cr3
+    }
+
+    /// The physical address in CR3.
+    pub fn page_table_root(&self) -> u64 {
+        let is_pae = !self.core.system.is_long() && self.core.system.cr4 & cr4::PAE != 0;
+        self.cr3() & if is_pae { 0xffff_ffe0 } else { 0x000f_ffff_ffff_f000 }
     }
 
     pub fn gs_base(&self) -> u64 {

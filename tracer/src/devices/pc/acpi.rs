@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Crystal;
-use crate::devices::layout::pc::SLEEP_TYPE_OFF;
+use crate::devices::layout::pc::{SLEEP_TYPE_OFF, SLEEP_TYPE_SUSPEND};
 use crate::devices::{DeviceEvent, UnsupportedAccess, Written, read_from};
 
 const CLOCK: Crystal = Crystal { hertz: 3_579_545 };
@@ -14,6 +14,7 @@ const TIMER_CARRY: u16 = 1 << 0;
 const GLOBAL_LOCK: u16 = 1 << 5;
 const POWER_BUTTON: u16 = 1 << 8;
 const CLOCK_ALARM: u16 = 1 << 10;
+const HAS_WOKEN: u16 = 1 << 15;
 
 /// There is no other mode than ACPI's.
 const SCI_ENABLED: u16 = 1;
@@ -42,6 +43,12 @@ impl Registers {
 
     pub(super) fn deadline(&self) -> Option<u64> {
         (self.enabled & !self.status & TIMER_CARRY != 0).then(|| CLOCK.time_of(self.next_carry()))?
+    }
+
+    /// What they are after the clock's alarm has ended a suspension, if it may.
+    pub(super) fn woken_by_alarm(&self) -> Option<Self> {
+        let status = HAS_WOKEN | CLOCK_ALARM;
+        (self.enabled & CLOCK_ALARM != 0).then(|| Self { status, ticks: self.ticks, ..Self::default() })
     }
 
     pub(super) fn read(&self, offset: u16) -> u8 {
@@ -75,6 +82,7 @@ impl Registers {
     fn sleep(&self) -> Result<DeviceEvent, UnsupportedAccess> {
         match self.sleep_type {
             SLEEP_TYPE_OFF => Ok(DeviceEvent::PowerOff),
+            SLEEP_TYPE_SUSPEND => Ok(DeviceEvent::Suspend),
             other => Err(UnsupportedAccess(format!("ACPI sleep type {other}"))),
         }
     }

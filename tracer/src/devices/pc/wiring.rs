@@ -1,6 +1,6 @@
 //! How a PC's interrupt lines reach the 8259s and the I/O APIC, and how the 8259s reach a CPU.
 
-use super::{PIC_LINES, Pc, Port};
+use super::{PIC_LINES, Pc, Pics, Port};
 use crate::devices::Devices;
 use crate::devices::apic::ApicBus;
 use crate::devices::io_apic::IoApic;
@@ -70,6 +70,16 @@ impl Pc {
 }
 
 impl Devices {
+    /// Resets what loses power in a suspension, and returns when that ends. `None` if it never does.
+    pub(crate) fn suspend(&mut self, now: u64) -> Option<u64> {
+        let (pc, time) = self.pc.as_mut().zip(self.clock.next_alarm(now))?;
+        (pc.acpi, pc.pics) = (pc.acpi.woken_by_alarm()?, Pics::new());
+        (self.apics, self.io_apic) = (ApicBus::new(self.apics.all.len() as u8), IoApic::new());
+        set_virtual_wire(&mut self.apics);
+        self.access(time, |_| ());
+        Some(time)
+    }
+
     /// The 8259s' output goes to each APIC's LINT0 and to the I/O APIC, and straight to a first CPU without an APIC.
     pub(in crate::devices) fn has_pic_vector_for(&self, cpu: usize) -> bool {
         let apic = &self.apics.all[cpu];
