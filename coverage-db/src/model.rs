@@ -158,6 +158,11 @@ pub struct Module {
 }
 
 impl Module {
+    /// Whether it is a kernel other than Linux. Only those are kept as copies.
+    pub fn is_bare_kernel(&self) -> bool {
+        self.kind == ModuleKind::Kernel && self.content.is_some()
+    }
+
     /// Whether both are the same code, so that their counts can be added address by address.
     pub fn is_same_code(&self, other: &Module) -> bool {
         self.kind == other.kind

@@ -22,7 +22,8 @@ Examples:
 Exit status:
   The command's, or 128+N if signal N killed it. 123: the guest's kernel panicked. 124: a limit was
   reached. 125: ringcov failed. 126: the command cannot be executed. 127: it was not found.
-  Without a command: 0 if the guest powers off, reboots or halts, and 123 also after a triple fault.";
+  Without a command: 0 if the guest powers off, reboots or halts, and 123 also after a triple fault.
+  A Multiboot kernel that writes N to QEMU's debug-exit port ends with 2N+1.";
 
 /// The options with which a guest can do without a command.
 pub(crate) const OWN_SYSTEM: [&str; 3] = ["kernel", "initrd", "disks"];
@@ -65,13 +66,13 @@ pub(crate) struct GuestOptions {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Machine")]
 struct Machine {
-    /// A bzImage, a vmlinux, a build tree, or the name of a Debian package [default: Debian's cloud kernel]
+    /// A bzImage, vmlinux, build tree or Multiboot kernel, or a Debian package's name [default: Debian's cloud kernel]
     #[arg(long, value_name = "FILE")]
     kernel: Option<PathBuf>,
     /// Its modules, if they are not in the build tree or package around it
     #[arg(long, value_name = "DIR")]
     kernel_modules: Option<PathBuf>,
-    /// An initramfs with an init of its own, in place of a command
+    /// An initramfs with an init of its own, in place of a command; or a Multiboot kernel's modules
     #[arg(long, value_name = "FILE")]
     initrd: Option<PathBuf>,
     /// A raw or qcow2 image, as /dev/vda, /dev/vdb and so on. Without a command, the guest boots from the first

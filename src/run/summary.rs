@@ -42,9 +42,7 @@ pub(crate) fn print_trouble(outcome: &Outcome) {
             ));
         }
         Ending::Panic => say("the guest's kernel panicked; --console FILE keeps all that it prints"),
-        Ending::TripleFault(ip) => {
-            say(format_args!("the guest's CPU shut down after a triple fault at {ip}"))
-        }
+        Ending::TripleFault(fault) => say(fault),
         Ending::Limit(Limit::HostTime) => say("stopped by --timeout"),
         Ending::Limit(Limit::GuestTime) => say("stopped by --guest-timeout"),
         Ending::Limit(Limit::Instructions) => say("stopped by --max-instructions"),
@@ -64,6 +62,9 @@ fn not_found(program: &Path) -> &'static str {
 }
 
 pub(super) fn print(outcome: &Outcome, elapsed: Duration) {
+    if !outcome.screen.is_empty() {
+        say(format_args!("the guest's screen:\n{}", outcome.screen.join("\n")));
+    }
     let ending = match &outcome.ending {
         Ending::Exited(status) => format!("exited with {status}"),
         Ending::Killed(signal) => format!("was killed by {}", signal_name(*signal)),

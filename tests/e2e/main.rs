@@ -1,5 +1,6 @@
 //! End-to-end tests, through the binary. They share one executable, since linking is slow.
 
+mod bare;
 mod campaign;
 mod counting;
 mod files;

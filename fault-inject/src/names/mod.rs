@@ -85,6 +85,7 @@ impl Known {
 
     fn is_kernel(&self) -> bool {
         matches!(self.module().kind, ModuleKind::Kernel | ModuleKind::KernelModule)
+            && !self.module().is_bare_kernel()
     }
 
     /// The symbols give each section of a `.ko` addresses of its own.

@@ -49,7 +49,9 @@ impl Names {
             found.or_else(|error| explain(error, name, module))?;
         let storage = match module.kind {
             ModuleKind::KernelModule => refuse!("{name} is in {}, a kernel module: use mem:", module.name),
-            ModuleKind::Kernel if address.cast_signed() >= 0 => refuse!("{name} is per CPU: use mem:"),
+            ModuleKind::Kernel if address.cast_signed() >= 0 && !module.is_bare_kernel() => {
+                refuse!("{name} is per CPU: use mem:")
+            }
             ModuleKind::Kernel => Storage::Kernel(VirtualAddress(address)),
             _ => Storage::InModule(Box::new(module.clone()), address),
         };

@@ -18,9 +18,9 @@ use acpi_tables::xsdt::XSDT;
 use tracer::PhysicalAddress;
 use tracer::devices::layout;
 
-const OEM: [u8; 6] = *b"RNGCOV";
-const TABLE_ID: [u8; 8] = *b"RINGCOV ";
-const REVISION: u32 = 1;
+pub(super) const OEM: [u8; 6] = *b"RNGCOV";
+pub(super) const TABLE_ID: [u8; 8] = *b"RINGCOV ";
+pub(super) const REVISION: u32 = 1;
 
 /// The tables as they lie at `base`, starting with the RSDP.
 pub(super) fn tables(base: PhysicalAddress) -> Vec<u8> {
@@ -31,7 +31,7 @@ pub(super) fn tables(base: PhysicalAddress) -> Vec<u8> {
         table.to_aml_bytes(&mut bytes);
         address
     };
-    let dsdt = append(&dsdt());
+    let dsdt = append(&dsdt(1, &[("_S5_", layout::SLEEP_TYPE_OFF)]));
     let mut xsdt = XSDT::new(OEM, TABLE_ID, REVISION);
     xsdt.add_entry(append(&fadt(dsdt)));
     xsdt.add_entry(append(&madt()));
@@ -75,7 +75,8 @@ fn mcfg() -> MCFG {
     mcfg
 }
 
-fn dsdt() -> Sdt {
+/// Each sleep state comes with the type that selects it.
+pub(super) fn dsdt(_cpus: u8, sleep_states: &[(&str, u8)]) -> Sdt {
     const HEADER_SIZE: u32 = 36;
     const WITH_64_BIT_INTEGERS: u8 = 2;
     let devices = [
@@ -87,7 +88,9 @@ fn dsdt() -> Sdt {
     ];
     let mut dsdt = Sdt::new(*b"DSDT", HEADER_SIZE, WITH_64_BIT_INTEGERS, OEM, TABLE_ID, REVISION);
     dsdt.append_slice(&Scope::raw("\\_SB_".into(), devices.concat()));
-    dsdt.append_slice(&encode(&name("_S5_", &Package::new(vec![&layout::SLEEP_TYPE_OFF, &0_u8]))));
+    for (state, sleep_type) in sleep_states {
+        dsdt.append_slice(&encode(&name(state, &Package::new(vec![sleep_type, &0_u8]))));
+    }
     dsdt
 }
 

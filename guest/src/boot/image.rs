@@ -1,4 +1,4 @@
-//! A kernel's file: a vmlinux, or the bzImage that has one compressed inside.
+//! A kernel's file: a vmlinux, the bzImage that has one compressed inside, or a Multiboot kernel.
 
 use std::ops::Range;
 use std::path::Path;
@@ -9,12 +9,14 @@ use symbols::FileBytes;
 use tracer::PhysicalAddress;
 
 use super::bzimage::{self, BzImage};
+use super::multiboot::{self, MultibootFile};
 use super::{BootError, MIB};
 
 /// The kernel's own address space has this much room for its image.
 pub(super) const IMAGE_LIMIT: u32 = 1 << 30;
 const KERNEL_ADDRESSES: u64 = 0xffff_ffff_8000_0000;
 const BANNER_START: &str = "Linux version ";
+const MULTIBOOT: &str = "Multiboot";
 
 /// A kernel as an ELF file, unpacked if it came as a bzImage.
 #[derive(Clone)]
@@ -26,6 +28,7 @@ pub struct KernelImage {
     segments: Vec<Segment>,
     bzimage: Option<BzImage>,
     uses_decompressor: bool,
+    multiboot: Option<MultibootFile>,
 }
 
 #[derive(Clone)]
@@ -60,6 +63,40 @@ pub(super) fn damaged(reason: impl ToString) -> Flaw {
 impl KernelImage {
     pub fn read(path: &Path) -> Result<Self, BootError> {
         let file = map(path)?;
+        let refuse = |reason| BootError::Multiboot { path: path.to_owned(), reason };
+        if let Some(multiboot) = MultibootFile::parse(&file) {
+            return Ok(Self::of_multiboot(&file, multiboot.map_err(refuse)?));
+        }
+        Self::read_linux(path, file.clone()).map_err(|error| match error {
+            BootError::NotAKernel { .. } => multiboot::near_miss(&file).map_or(error, refuse),
+            _ => error,
+        })
+    }
+
+    /// It takes a copy, since such a kernel is soon built again. Few have a build id, so the banner has a hash.
+    fn of_multiboot(file: &[u8], multiboot: MultibootFile) -> Self {
+        Self {
+            elf: FileBytes::new(file.to_vec()),
+            banner: format!("{MULTIBOOT} kernel {}", blake3::hash(file)),
+            build_id: symbols::ElfLayout::parse(file).ok().and_then(|it| it.build_id).unwrap_or_default(),
+            entry: PhysicalAddress(0),
+            segments: Vec::new(),
+            bzimage: None,
+            uses_decompressor: false,
+            multiboot: Some(multiboot),
+        }
+    }
+
+    /// Whether it is a Multiboot kernel, of which nothing is assumed, rather than Linux.
+    pub fn is_bare(&self) -> bool {
+        self.multiboot.is_some()
+    }
+
+    pub(crate) fn multiboot(&self) -> Option<&MultibootFile> {
+        self.multiboot.as_ref()
+    }
+
+    fn read_linux(path: &Path, file: FileBytes) -> Result<Self, BootError> {
         if file.starts_with(&elf::ELFMAG) {
             return Self::parse(file).map_err(|flaw| flaw.of_file(path));
         }
@@ -93,7 +130,7 @@ impl KernelImage {
 
     /// What `uname -r` prints.
     pub fn release(&self) -> &str {
-        release_in(&self.banner).unwrap_or_default()
+        if self.is_bare() { MULTIBOOT } else { release_in(&self.banner).unwrap_or_default() }
     }
 
     /// The line in `/proc/version`.
@@ -146,7 +183,7 @@ impl KernelImage {
             .ok_or(Flaw::NotAKernel("it has no \"Linux version\" banner"))?
             .to_owned();
         let build_id = file.build_id().ok().flatten().unwrap_or_default().to_vec();
-        Ok(Self { elf: bytes, banner, build_id, entry, segments, bzimage: None, uses_decompressor: true })
+        Ok(Self { elf: bytes, banner, build_id, entry, segments, bzimage: None, uses_decompressor: true, multiboot: None })
     }
 }
 

@@ -10,22 +10,25 @@ pub(crate) mod compression;
 mod image;
 mod long_mode;
 mod lzop;
+mod multiboot;
 mod zero_page;
 
 use std::io;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use tracer::{Gpr, Machine, OutsideRam, PAGE_SIZE, PhysicalAddress, Ram};
 
 pub use self::image::KernelImage;
 pub(crate) use self::image::{is_bzimage, release_in};
+pub(crate) use self::multiboot::{Piece, pack_modules};
 
 #[derive(Debug, thiserror::Error)]
 pub enum BootError {
     #[error("cannot read the kernel {}: {source}", path.display())]
     Read { path: PathBuf, source: io::Error },
     #[error(
-        "{} is not an x86-64 Linux kernel: {reason}; give --kernel a bzImage (such as /boot/vmlinuz-*) or a vmlinux",
+        "{} is not an x86-64 Linux kernel: {reason}; give --kernel a bzImage (such as /boot/vmlinuz-*), a vmlinux, or a kernel with a Multiboot header",
         path.display()
     )]
     NotAKernel { path: PathBuf, reason: &'static str },
@@ -39,6 +42,17 @@ pub enum BootError {
         "the kernel's command line has {0} bytes, and Linux takes {COMMAND_LINE_LIMIT}; shorten --append"
     )]
     CommandLineTooLong(usize),
+    #[error("{} cannot boot as a Multiboot kernel: {reason}", path.display())]
+    Multiboot { path: PathBuf, reason: String },
+    #[error(
+        "the kernel asks to be loaded at {kernel:#x?}, and the firmware has {taken:#x?}; link it for 1 MiB or above"
+    )]
+    OverFirmware { kernel: Range<u64>, taken: Range<u64> },
+    #[error(
+        "the kernel and its modules reach up to {0:#x}, and RAM ends at 3 GiB; give the kernel lower physical \
+         addresses with AT() in its linker script, or use smaller modules"
+    )]
+    BeyondLowMemory(u64),
 }
 
 impl From<OutsideRam> for BootError {
@@ -72,6 +86,9 @@ pub fn load(
     initramfs: &[u8],
     command_line: &str,
 ) -> Result<(), BootError> {
+    if let Some(file) = image.multiboot() {
+        return multiboot::load(machine, (file, image.elf()), initramfs, command_line);
+    }
     if command_line.len() > COMMAND_LINE_LIMIT {
         return Err(BootError::CommandLineTooLong(command_line.len()));
     }

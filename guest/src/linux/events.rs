@@ -46,7 +46,7 @@ impl Observer {
             Stop::InterruptReturn { .. } => spaces.resume_at(machine, machine.gpr(Gpr::Rsp)),
             Stop::NewCode { ip, physical } if self.names_code => {
                 let place = self.place(machine, files, ip, Some(physical));
-                machine.label_code(place.label());
+                machine.label_code(place.in_ring_3(self.bare.is_some()).label());
                 self.drop_outdated_labels(machine, Some(physical.page()));
             }
             Stop::FetchFault { ip } if self.names_code => {
@@ -56,7 +56,7 @@ impl Observer {
             }
             Stop::HostCall => self.take_mark(machine)?,
             Stop::Cr3Written if self.state.layout.is_none() => {
-                let (previous, next) = (spaces.current_task(), page_table_root(machine));
+                let (previous, next) = (spaces.current_task(), machine.page_table_root());
                 if next != previous && !spaces.knows(next) {
                     spaces.add(next, raw_space(next));
                 }
@@ -156,6 +156,9 @@ impl Observer {
         ip: VirtualAddress,
         physical: Option<PhysicalAddress>,
     ) -> Place {
+        if let Some(bare) = &self.bare {
+            return bare.place(machine, ip, physical).in_ring_3(machine.ring() == Ring::User);
+        }
         match machine.ring() {
             Ring::Kernel => self.place_in_kernel(ip, physical),
             Ring::User => {
@@ -207,11 +210,6 @@ fn on_stack(machine: &Machine, offset: u64) -> Option<u64> {
     let mut bytes = [0; 8];
     machine.read_virtual(machine.cr3(), VirtualAddress(machine.gpr(Gpr::Rsp)) + offset, &mut bytes)?;
     Some(u64::from_le_bytes(bytes))
-}
-
-/// CR3 without its PCID and flags.
-pub(super) fn page_table_root(machine: &Machine) -> u64 {
-    machine.cr3() & 0x000f_ffff_ffff_f000
 }
 
 pub(super) fn raw_space(cr3: u64) -> AddressSpace {

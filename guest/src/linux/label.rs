@@ -20,6 +20,11 @@ impl SourceId {
     pub(super) const KERNEL_ANON: Self = Self(1);
     pub(super) const DECOMPRESSOR: Self = Self(2);
     pub(super) const KERNEL: Self = Self(3);
+    /// A bare kernel's file, by physical and by link-time address.
+    pub(super) const AS_LOADED: Self = Self(Self::IN_RING_3 - 1);
+    pub(super) const AS_LINKED: Self = Self(Self::IN_RING_3 - 2);
+    /// A bit that any source of a bare kernel's code can have.
+    const IN_RING_3: u64 = CodeLabel::IN_RING_3 >> PAGE_NUMBER_BITS;
 }
 
 /// Hands out source ids.
@@ -31,7 +36,7 @@ pub(super) struct Sources {
 impl Sources {
     pub(super) fn fresh(&mut self) -> Option<SourceId> {
         self.taken += 1;
-        Some(SourceId(SourceId::KERNEL.0 + self.taken)).filter(|source| source.0 >> SOURCE_BITS == 0)
+        Some(SourceId(SourceId::KERNEL.0 + self.taken)).filter(|source| source.0 < SourceId::AS_LINKED.0)
     }
 }
 
@@ -44,6 +49,15 @@ pub(super) struct Place {
 }
 
 impl Place {
+    pub(super) fn in_ring_3(self, is_so: bool) -> Self {
+        let bit = if is_so { SourceId::IN_RING_3 } else { 0 };
+        Self { source: SourceId(self.source.0 & !SourceId::IN_RING_3 | bit), ..self }
+    }
+
+    pub(super) fn is_in_ring_3(self) -> bool {
+        self.source.0 & SourceId::IN_RING_3 != 0
+    }
+
     pub(super) fn label(self) -> CodeLabel {
         let page_number = self.position >> PAGE_BITS & ((1 << PAGE_NUMBER_BITS) - 1);
         CodeLabel(self.source.0 << PAGE_NUMBER_BITS | page_number)

@@ -62,6 +62,12 @@ impl Observer {
         })
     }
 
+    /// The link-time address of the next instruction, if it is in the file of a bare kernel.
+    pub(crate) fn address_in_bare_kernel(&self, machine: &Machine) -> Option<u64> {
+        let (code, ip) = (self.bare.as_ref()?, machine.ip());
+        code.address_of(code.place(machine, ip, machine.translate(machine.cr3(), ip)))
+    }
+
     pub fn strand(&self, machine: &Machine) -> Strand {
         let spaces = &self.state.spaces;
         let context = if spaces.is_in_interrupt() { Context::Interrupt } else { Context::Task };

@@ -5,6 +5,7 @@
 //! process has mapped there ([`programs`]) or by its place in the kernel or a module. Harvested tables
 //! go to a thread ([`recorder`]) that makes rows of them. `docs/counting.md` gives the rules.
 
+mod bare;
 mod events;
 mod gaps;
 mod hooks;
@@ -33,6 +34,7 @@ use tracer::{Machine, VirtualAddress};
 
 use crate::boot::KernelImage;
 use crate::kernels::Kernel;
+use bare::BareCode;
 use gaps::Gaps;
 use hooks::Hooks;
 use kernel_modules::KernelModules;
@@ -67,6 +69,8 @@ pub struct Observer {
     state: State,
     image: KernelImage,
     kernel_text: KernelText,
+    /// For a kernel that is not Linux.
+    bare: Option<BareCode>,
     programs: Programs,
     recorder: Recorder,
     symbols: Option<Kallsyms>,
@@ -97,6 +101,11 @@ impl Observer {
     pub fn new(kernel: &Kernel, machine: &mut Machine, writer: RunWriter) -> Result<Self, ObserverError> {
         let (mut store, kernel_text) = open_store(kernel, writer)?;
         store.put_phase(PhaseId(0), "boot");
+        if let Some(code) = BareCode::of(kernel.image()) {
+            store.keep_bare_kernel(kernel, code.clone())?;
+            let state = State::of_bare_kernel(machine);
+            return Ok(Self { bare: Some(code), ..Self::start(state, store, kernel_text, machine)? });
+        }
         let image = kernel.image().elf_bytes();
         let vmlinux = || FileBytes::map(&kernel.vmlinux()?).ok();
         let symbols = match Kallsyms::read(&image) {
@@ -141,6 +150,7 @@ impl Observer {
             state,
             image: kernel.image().clone(),
             kernel_text,
+            bare: None,
             programs,
             recorder,
             symbols: None,
@@ -211,12 +221,19 @@ impl Observer {
 
 fn open_store(kernel: &Kernel, writer: RunWriter) -> Result<(Store, KernelText), ObserverError> {
     let image = kernel.image().elf_bytes();
-    let layout = ElfLayout::parse(&image)?;
+    let layout = match ElfLayout::parse(&image) {
+        Err(_) if kernel.image().is_bare() => ElfLayout::default(),
+        layout => layout?,
+    };
     let kernel_text = KernelText::new(&layout);
     Ok((Store::new(writer, image, layout), kernel_text))
 }
 
 impl State {
+    fn of_bare_kernel(machine: &Machine) -> Self {
+        Self { gaps: Gaps::default(), ..Self::new(machine, None, None) }
+    }
+
     fn new(machine: &Machine, symbols: Option<&Kallsyms>, types: Option<&KernelTypes>) -> Self {
         let mut gaps = Gaps::default();
         let (layout, hooks, spaces) = match understand(symbols, types, &mut gaps) {
@@ -230,7 +247,7 @@ impl State {
                     "The kernel lacks {missing}, so processes are told apart by CR3 alone, interrupts count \
                      as task context, and programs and kernel modules are shown as [anon] and [kernel-anon]."
                 ));
-                let root = events::page_table_root(machine);
+                let root = machine.page_table_root();
                 (None, Hooks::default(), Spaces::new(machine, root, events::raw_space(root)))
             }
         };

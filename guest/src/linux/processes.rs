@@ -63,6 +63,12 @@ impl Observer {
         thread: ThreadId,
         (ring, ip): (Ring, VirtualAddress),
     ) -> CodeLabel {
+        if let Some(bare) = &self.bare {
+            return bare
+                .place(machine, ip, machine.translate(machine.cr3(), ip))
+                .in_ring_3(ring == Ring::User)
+                .label();
+        }
         match ring {
             Ring::Kernel => self.place_in_kernel(ip, machine.translate(machine.cr3(), ip)),
             Ring::User => self.place_in_process(machine, files, thread.task, ip, None),

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use symbols::{ElfLayout, FileBytes};
 use tracer::{CodeLabel, Harvest, InstructionCount};
 
+use super::bare::BareCode;
 use super::label::{Place, SourceId};
 use super::recent_pages::RecentPages;
 use super::slide::is_relocated;
@@ -29,6 +30,7 @@ pub(super) struct Code {
     kernel: FileBytes,
     kernel_layout: ElfLayout,
     pub(super) kernel_slide: u64,
+    pub(super) bare: Option<BareCode>,
     pub(super) files: FxHashMap<SourceId, FileCode>,
     pub(super) kernel_modules: FxHashMap<SourceId, ModuleCode>,
 }
@@ -71,7 +73,24 @@ struct Target<'a> {
     end: u64,
 }
 
-impl Target<'_> {
+impl<'a> Target<'a> {
+    fn in_bare_kernel(code: &'a BareCode, page: Place, offset: u64) -> Self {
+        let (anonymous, ring) =
+            if page.is_in_ring_3() { (ANON, Ring::User) } else { (KERNEL_ANON, Ring::Kernel) };
+        let stretches = || code.stretches(page.in_ring_3(false));
+        match stretches().find(|it| it.offsets.contains(&offset)) {
+            Some(it) => Self {
+                original_base: it.offsets.start.wrapping_neg(),
+                original: it.bytes,
+                ..Self::without_file(KERNEL, ring, it.base, it.offsets.end)
+            },
+            None => {
+                let next = stretches().map(|it| it.offsets.start).filter(|&start| start > offset).min();
+                Self::without_file(anonymous, ring, page.position, next.unwrap_or(u64::MAX))
+            }
+        }
+    }
+
     fn without_file(module: ModuleId, ring: Ring, page: u64, end: u64) -> Self {
         Self { module, ring, section: 0, base: page, original_base: 0, original: &[], slide: 0, end }
     }
@@ -108,6 +127,7 @@ impl Code {
             kernel,
             kernel_layout,
             kernel_slide: 0,
+            bare: None,
             files: FxHashMap::default(),
             kernel_modules: FxHashMap::default(),
         }
@@ -184,6 +204,9 @@ impl Code {
 
     /// The stretch always includes `offset`.
     fn target(&self, page: Place, offset: u16) -> Target<'_> {
+        if let Some(bare) = &self.bare {
+            return Target::in_bare_kernel(bare, page, offset.into());
+        }
         let Place { source, position } = page;
         let whole_page = |module, ring| Target::without_file(module, ring, position, u64::MAX);
         if source == SourceId::KERNEL {

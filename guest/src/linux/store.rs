@@ -13,11 +13,13 @@ use serde::{Deserialize, Serialize};
 use symbols::{ElfLayout, FileBytes};
 use tracer::Harvest;
 
+use super::bare::BareCode;
 use super::label::{Place, SourceId};
 use super::location::Location;
 use super::recent_pages::RecentPages;
-use super::rows::{Code, FetchFaults, FileCode, ModuleCode, PlacedSection};
+use super::rows::{Code, FetchFaults, FileCode, KERNEL, ModuleCode, PlacedSection};
 use super::structures::Vdso;
+use crate::kernels::Kernel;
 
 pub(super) struct Store {
     writer: RunWriter,
@@ -83,6 +85,14 @@ impl Store {
 
     pub(super) fn set_kernel_slide(&mut self, slide: u64) {
         self.code.kernel_slide = slide;
+    }
+
+    /// No package has it, so the run keeps a copy, as of a program.
+    pub(super) fn keep_bare_kernel(&mut self, kernel: &Kernel, code: BareCode) -> Result<(), Error> {
+        let module = &mut self.modules[KERNEL.0 as usize];
+        module.content = Some(self.writer.keep(kernel.image().elf())?);
+        (module.paths, self.code.bare) = (vec![kernel.path().into()], Some(code));
+        Ok(())
     }
 
     pub(super) fn put_phase(&mut self, id: PhaseId, name: &str) {

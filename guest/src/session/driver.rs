@@ -22,6 +22,7 @@ use super::request::Setting;
 use super::snapshot::Slot;
 use super::startup::Startup;
 use super::streams::{Streams, Transcript};
+use super::triple_fault::TripleFault;
 use super::typing::Typist;
 use super::watchdog::Watchdog;
 use crate::files::HostLog;
@@ -104,7 +105,7 @@ impl<'a> Driver<'a> {
             }
             (None, None) => (Setting::of_host(options)?, HostLog::Off, Streams::of_host()),
         };
-        let startup = Startup::of(options);
+        let startup = Startup::of(options, kernel)?;
         let streams = if startup.is_whole_system() { streams.for_console() } else { streams };
         let console = Console::open(options.console.as_ref(), startup)?;
         let disks = Disks::open(options, database.folder(), streams.transcript.is_some())?;
@@ -216,7 +217,7 @@ impl<'a> Driver<'a> {
             _ if panicked => Ending::Panic,
             ending if !self.recipe.startup.is_whole_system() => ending,
             Ending::Failed(SessionError::ShutDown(how)) => Ending::ShutDown(how),
-            Ending::Failed(SessionError::TripleFault(ip)) => Ending::TripleFault(ip),
+            Ending::Failed(SessionError::TripleFault(fault)) => Ending::TripleFault(fault),
             ending => ending,
         }
     }
@@ -291,7 +292,10 @@ impl<'a> Driver<'a> {
                 Stop::Device(DeviceEvent::Reset) => {
                     return Err(SessionError::ShutDown(Shutdown::Reset).into());
                 }
-                Stop::TripleFault { ip } => return Err(SessionError::TripleFault(ip).into()),
+                Stop::Device(DeviceEvent::Exit(status)) => return Err(Ending::Exited(status)),
+                Stop::TripleFault { .. } => {
+                    return Err(SessionError::TripleFault(TripleFault::of(&self.guest.machine)).into());
+                }
                 Stop::Livelock { ip } => return Err(SessionError::Livelock(ip).into()),
                 Stop::Unsupported(what) => return Err(what.into()),
                 _ => {}

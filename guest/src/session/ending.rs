@@ -3,9 +3,8 @@
 use std::ffi::OsString;
 use std::{fmt, io};
 
-use tracer::VirtualAddress;
-
 use super::error::SessionError;
+use super::triple_fault::TripleFault;
 
 const PANICKED: u8 = 123;
 const LIMIT_REACHED: u8 = 124;
@@ -18,7 +17,7 @@ pub(super) const SIGPIPE: u8 = 13;
 
 #[derive(Debug)]
 pub enum Ending {
-    /// The command exited with this status.
+    /// The command exited with this status, or a bare kernel did through the debug-exit port.
     Exited(u8),
     /// This signal killed the command.
     Killed(u8),
@@ -30,7 +29,7 @@ pub enum Ending {
     /// A guest with its own init has stopped the machine. Before the end of a command, that is an error.
     ShutDown(Shutdown),
     /// Likewise.
-    TripleFault(VirtualAddress),
+    TripleFault(TripleFault),
     Limit(Limit),
     /// ringcov itself got this signal.
     Interrupted(u8),

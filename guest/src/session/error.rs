@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use tracer::VirtualAddress;
 
 use super::ending::Shutdown;
+use super::triple_fault::TripleFault;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SessionError {
@@ -52,6 +53,10 @@ pub enum SessionError {
          partition with root=, and check that the image has its interpreter"
     )]
     NoInit { programs: Vec<String>, device: String, cause: io::Error },
+    #[error(
+        "a Multiboot kernel runs no command; leave it out, and give the kernel its arguments with --append"
+    )]
+    BareWithCommand,
     #[error("cannot write the console to {path:?}: {cause}")]
     Console { path: PathBuf, cause: io::Error },
     #[error("cannot write the map for perf to {path:?}: {cause}")]
@@ -64,8 +69,8 @@ pub enum SessionError {
     TooLittleMemory { mebibytes: u64 },
     #[error("the kernel had not started init after {seconds} s of its own time; check --kernel and --append")]
     BootHangs { seconds: u64 },
-    #[error("the guest's CPU shut down after a triple fault at {0}")]
-    TripleFault(VirtualAddress),
+    #[error("{0}")]
+    TripleFault(TripleFault),
     #[error("the guest's CPU is stuck: the handler of an exception faults again and again at {0}")]
     Livelock(VirtualAddress),
     #[error("the guest {0} before the command ended")]

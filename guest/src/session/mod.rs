@@ -20,9 +20,11 @@ mod power_on;
 mod probe;
 mod rehearsal;
 mod request;
+mod screen;
 mod snapshot;
 mod startup;
 mod streams;
+mod triple_fault;
 mod typing;
 mod waiting;
 mod watchdog;
@@ -49,6 +51,7 @@ pub use self::probe::{NoProbe, Probe, Scene};
 pub use self::rehearsal::{Checkpoint, Rehearsal};
 pub(crate) use self::startup::Startup;
 pub use self::streams::Transcript;
+pub use self::triple_fault::TripleFault;
 use crate::kernels::Kernel;
 
 /// What a line of progress on the terminal should say.
@@ -72,6 +75,8 @@ pub struct Outcome {
     pub command_instructions: u64,
     /// The last lines of the kernel's console, if they may explain the ending.
     pub console_end: Vec<String>,
+    /// The lines that a bare kernel has left on its text screen.
+    pub screen: Vec<String>,
     /// What could not be measured exactly, a sentence each.
     pub gaps: Vec<String>,
     /// Whether the kernel reported an oops or a warning while the command ran.
@@ -88,7 +93,7 @@ pub struct Outcome {
 #[derive(Debug)]
 pub struct Behaviour {
     pub transcript: Transcript,
-    /// A hash of what it wrote outside the writable directories, and on its disks.
+    /// A hash of what it wrote outside the writable directories and on its disks, or of a bare kernel's screen.
     pub written: [u8; 32],
     /// A hash of all that went to and from its disks.
     pub disk_traffic: [u8; 32],
@@ -133,7 +138,10 @@ impl Driver<'_> {
     fn behaviour(&self) -> Behaviour {
         Behaviour {
             transcript: self.streams.transcript.clone().unwrap_or_default(),
-            written: self.disks.digest_of_writes(self.files.view.digest_of_writes()),
+            written: self.disks.digest_of_writes(match self.recipe.startup {
+                Startup::Bare => blake3::hash(screen::cells(&self.guest.machine)).into(),
+                _ => self.files.view.digest_of_writes(),
+            }),
             disk_traffic: self.disks.traffic(),
             had_oops: self.console.has_oops(),
             guest_time: Duration::from_nanos(self.guest.machine.time() - self.command_start_time),
@@ -168,6 +176,9 @@ fn finish(driver: Driver, mut ending: Ending) -> Result<Outcome, SessionError> {
             ending = SessionError::PerfMap { path, cause }.into();
         }
     }
+    if let Ending::TripleFault(fault) = &mut ending {
+        fault.name_place(kernel, &machine, &observer);
+    }
     let instructions = machine.instructions();
     // Coverage is kept even if the recording could not be.
     let recording =
@@ -194,6 +205,7 @@ fn finish(driver: Driver, mut ending: Ending) -> Result<Outcome, SessionError> {
         ending => matches!(ending, Ending::Panic | Ending::TripleFault(_)),
     };
     Ok(Outcome {
+        screen: if kernel.image().is_bare() { screen::lines(&machine) } else { Vec::new() },
         gaps: observer.gaps().to_vec(),
         run: observer.finish(&mut machine, info)?,
         ending,

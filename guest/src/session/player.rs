@@ -292,7 +292,7 @@ impl<'a> Player<'a> {
             Stop::Device(DeviceEvent::ConsoleFull) | Stop::Paused => {
                 self.watchdog.check().and_then(|()| self.drain_console())
             }
-            Stop::Device(DeviceEvent::PowerOff | DeviceEvent::Reset)
+            Stop::Device(DeviceEvent::PowerOff | DeviceEvent::Reset | DeviceEvent::Exit(_))
             | Stop::TripleFault { .. }
             | Stop::Livelock { .. }
             | Stop::Unsupported(_) => self.end_or_diverge(),

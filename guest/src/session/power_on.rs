@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use coverage_db::{Database, RunWriter};
 use serde::{Deserialize, Serialize};
+use tracer::devices::PcConfig;
 use tracer::{CpuModel, Machine, MachineConfig, PhysicalAddress, Ring, Stop};
 
 use super::demand::{self, InputLayout};
@@ -111,6 +112,12 @@ impl<'a> Recipe<'a> {
             file_protocol = kernel.file_protocol()?;
             config.devices.virtio.push(file_server::device(file_protocol));
         }
+        config.devices.pc = (startup == Startup::Bare).then_some(PcConfig { memory: options.memory });
+        // Its folder is left out, so that counts do not depend on where the kernel lies.
+        let first_words = match kernel.path().file_name() {
+            Some(name) if startup == Startup::Bare => name.to_string_lossy(),
+            _ => boot::MACHINE_COMMAND_LINE.into(),
+        };
         config.code_cache = options.engine.code_cache.unwrap_or(config.code_cache);
         config.host_mmu = options.engine.host_mmu;
         config.perf_map = options.engine.perf_map;
@@ -119,7 +126,7 @@ impl<'a> Recipe<'a> {
             kernel,
             startup,
             config,
-            command_line: format!("{} {}", boot::MACHINE_COMMAND_LINE, options.append).trim_end().to_owned(),
+            command_line: format!("{first_words} {}", options.append).trim_end().to_owned(),
             module_paths: if startup.has_our_init() { kernel.boot_module_paths()? } else { Vec::new() },
             file_protocol,
             initrd: options.initrd.clone(),
@@ -137,6 +144,9 @@ impl<'a> Recipe<'a> {
     pub(super) fn initramfs(&self) -> Result<Arc<[u8]>, SessionError> {
         Ok(match (self.kernel.initramfs(), &self.initrd) {
             (Some(recorded), _) => recorded.clone(),
+            (None, Some(list)) if self.startup == Startup::Bare => {
+                boot::pack_modules(list).map_err(|(path, cause)| SessionError::Initrd { path, cause })?.into()
+            }
             (None, Some(path)) => {
                 fs::read(path).map_err(|cause| SessionError::Initrd { path: path.clone(), cause })?.into()
             }

@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 use tracer::{Ring, Stop};
 
+use super::error::SessionError;
 use super::options::Options;
 use super::power_on::Guest;
+use crate::kernels::Kernel;
 
 /// It is stored in recordings: add to its end.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,11 +23,14 @@ pub(crate) enum Startup {
 }
 
 impl Startup {
-    pub(super) fn of(options: &Options) -> Self {
-        match &options.machine {
-            _ if !options.command.is_empty() => Self::Command,
-            machine if machine.initrd.is_none() && !machine.disks.is_empty() => Self::Handover,
-            _ => Self::OwnInit,
+    pub(super) fn of(options: &Options, kernel: &Kernel) -> Result<Self, SessionError> {
+        let machine = &options.machine;
+        match (kernel.image().is_bare(), options.command.is_empty()) {
+            (true, true) => Ok(Self::Bare),
+            (true, false) => Err(SessionError::BareWithCommand),
+            (false, true) if machine.initrd.is_none() && !machine.disks.is_empty() => Ok(Self::Handover),
+            (false, true) => Ok(Self::OwnInit),
+            (false, false) => Ok(Self::Command),
         }
     }
 

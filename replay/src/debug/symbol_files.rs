@@ -41,7 +41,9 @@ impl SymbolFiles {
         for (number, ExecutedModule { module, file, search, .. }) in executed.iter().enumerate() {
             let debug = symbols::separate_debug_file(file, search);
             let code = match module.kind {
-                ModuleKind::Kernel => Some(debug.clone().unwrap_or(kernel.path().to_owned())),
+                ModuleKind::Kernel if !module.is_bare_kernel() => {
+                    Some(debug.clone().unwrap_or(kernel.path().to_owned()))
+                }
                 // gdb relocates only the debug info that is in the file itself.
                 ModuleKind::KernelModule if debug.is_some() => debug.clone(),
                 ModuleKind::File if module.content.is_none() => symbols::find_program(file, search).0,

@@ -54,13 +54,17 @@ pub(crate) struct ModuleFiles {
 
 pub(crate) fn is_from_kernel(module: &Module) -> bool {
     matches!(module.kind, ModuleKind::Kernel | ModuleKind::KernelModule | ModuleKind::Vdso)
+        && !module.is_bare_kernel()
 }
 
 impl ModuleFiles {
     pub(crate) fn find(selection: &Selection, resources: &Resources, download: bool) -> ModuleFiles {
         let own_file = |module: &Module| {
             let mut file = ModuleFile {
-                name: module.name.clone(),
+                name: match module.paths.first().filter(|_| module.is_bare_kernel()) {
+                    Some(path) => path.to_string_lossy().into_owned(),
+                    None => module.name.clone(),
+                },
                 build_id: module.build_id.as_deref().map(from_hex),
                 image: module.content.and_then(|hash| kept_copy(&selection.database, module, hash, resources)),
             };

@@ -54,7 +54,8 @@ impl CodeCache {
         if addressing.is_windowed() {
             self.translator.sites.new_slot();
         }
-        let (id, label) = (PageId(self.pages.len() as u32), self.label(frame).unwrap_or_default().in_ring(ring));
+        let (id, label) =
+            (PageId(self.pages.len() as u32), self.label(frame).unwrap_or_default().in_ring(ring));
         self.pages.push(Page {
             frame,
             next_frame,

@@ -71,7 +71,8 @@ impl Core {
         let (start, end) = (u64::from(port), u64::from(port) + size as u64);
         let is_hit = |it: &Breakpoint| it.kind == ON_PORT && it.start < end && start < it.start + it.len;
         if self.system.has_breakpoints() && self.system.cr4 & cr4::DEBUG_EXTENSIONS != 0 {
-            self.outcome.debug_status |= self.breakpoints().filter(is_hit).map(|it| it.status_bit).sum::<u64>();
+            self.outcome.debug_status |=
+                self.breakpoints().filter(is_hit).map(|it| it.status_bit).sum::<u64>();
         }
     }
 

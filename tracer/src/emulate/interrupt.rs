@@ -65,7 +65,8 @@ impl Core {
     fn shut_down(&mut self, interrupt: Option<u8>, failures: &[(Exception, Exception)]) -> Stop {
         let first = failures[0].0;
         let start = interrupt.map_or(first.to_string(), |vector| format!("interrupt {vector} met {first}"));
-        let rest = failures.iter().map(|(failed, cause)| format!("; delivering {} met {cause}", failed.name()));
+        let rest =
+            failures.iter().map(|(failed, cause)| format!("; delivering {} met {cause}", failed.name()));
         let idt = self.system.idt;
         let end = format!("; the IDT is at {:#x} with limit {:#x}", idt.base, idt.limit);
         self.cause_of_shutdown = [start].into_iter().chain(rest).chain([end]).collect();

@@ -42,7 +42,8 @@ impl Machine {
             return Err(Stop::Unsupported(Unsupported::Feature { ip: self.ip(), what }));
         }
         let now = self.time();
-        self.core.idle_time += self.core.devices.suspend(now).ok_or(Stop::Device(DeviceEvent::PowerOff))? - now;
+        self.core.idle_time +=
+            self.core.devices.suspend(now).ok_or(Stop::Device(DeviceEvent::PowerOff))? - now;
         let bytes = self.ram().slice(WAKING_VECTOR, 4).ok().and_then(|bytes| bytes.try_into().ok());
         match bytes.map_or(0, u32::from_le_bytes) {
             0 => return Err(Stop::Device(DeviceEvent::Reset)),
