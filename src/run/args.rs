@@ -87,10 +87,13 @@ struct Machine {
     /// The guest's RAM
     #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = values::size)]
     memory: u64,
+    /// How many CPUs it has, up to 8. They take turns
+    #[arg(long, value_name = "N", default_value = "1", value_parser = values::cpus)]
+    cpus: u8,
     /// x86-64-v2 or x86-64-v3 [default: the latest that the host has]
     #[arg(long, value_name = "MODEL")]
     cpu: Option<CpuModel>,
-    /// Seeds all of the guest's randomness
+    /// Seeds all of the guest's randomness, and the turns of its CPUs
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
     /// The guest's time at the start, such as 2040-01-01 or 2040-01-01T12:00Z [default: the next UTC midnight]
@@ -209,6 +212,7 @@ impl GuestOptions {
             record: false,
             machine: session::MachineOptions {
                 memory: machine.memory,
+                cpus: machine.cpus,
                 model: machine.cpu,
                 seed: machine.seed,
                 append: machine.append.join(" "),

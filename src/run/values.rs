@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use guest::session::MAX_CPUS;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
@@ -33,6 +34,11 @@ pub(super) fn size(text: &str) -> Result<u64, &'static str> {
 
 pub(crate) fn host_size(text: &str) -> Result<usize, &'static str> {
     size(text)?.try_into().map_err(|_| "that is more than this host can address")
+}
+
+pub(super) fn cpus(text: &str) -> Result<u8, String> {
+    let count = text.parse().ok().filter(|count| (1..=MAX_CPUS).contains(count));
+    count.ok_or_else(|| format!("give a number from 1 to {MAX_CPUS}"))
 }
 
 pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {

@@ -73,6 +73,8 @@ pub enum CpuEvent {
     SystemCall {
         ip: VirtualAddress,
     },
+    /// Its turn is over, and a [`Stop::Turn`] comes next.
+    TurnEnds,
     /// A `sysret`.
     SystemReturn,
     SoftwareInterrupt {

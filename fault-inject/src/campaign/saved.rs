@@ -15,7 +15,7 @@ use super::short_hash;
 use crate::{Baseline, Error};
 
 const MAGIC: &str = "ringcov campaign ";
-const VERSION: &str = "2";
+const VERSION: &str = "1";
 
 /// The options that decide the fault-free run.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -29,14 +29,7 @@ pub struct Request {
     as_user: bool,
     guest_time: Option<Duration>,
     instructions: Option<u64>,
-    /// It follows the whole [`FaultFree`], from version 2 on.
-    #[serde(skip)]
-    equipment: Equipment,
-}
-
-/// The default is what every machine of version 1 had.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Equipment {
+    cpus: u8,
     initrd: Option<Stamped>,
     disks: Vec<Stamped>,
     backing_dirs: Vec<OsString>,
@@ -73,11 +66,10 @@ impl Request {
             as_user: options.as_user,
             guest_time: options.limits.guest_time,
             instructions: options.limits.instructions,
-            equipment: Equipment {
-                initrd: options.machine.initrd.as_ref().map(Stamped::of),
-                disks: options.machine.disks.iter().map(Stamped::of).collect(),
-                backing_dirs: options.machine.backing_dirs.iter().map(|path| absolute(path)).collect(),
-            },
+            cpus: options.machine.cpus,
+            initrd: options.machine.initrd.as_ref().map(Stamped::of),
+            disks: options.machine.disks.iter().map(Stamped::of).collect(),
+            backing_dirs: options.machine.backing_dirs.iter().map(|path| absolute(path)).collect(),
         }
     }
 
@@ -86,12 +78,13 @@ impl Request {
         let all = [
             ("command", self.command != other.command),
             ("--memory", self.memory != other.memory),
+            ("--cpus", self.cpus != other.cpus),
             ("--cpu", self.cpu.is_some() && self.cpu != other.cpu),
             ("--seed", self.seed != other.seed),
             ("--append", self.append != other.append),
-            ("--initrd", self.equipment.initrd != other.equipment.initrd),
-            ("--disk", self.equipment.disks != other.equipment.disks),
-            ("--backing-dir", self.equipment.backing_dirs != other.equipment.backing_dirs),
+            ("--initrd", self.initrd != other.initrd),
+            ("--disk", self.disks != other.disks),
+            ("--backing-dir", self.backing_dirs != other.backing_dirs),
             ("--clock", self.clock != other.clock),
             ("--user", self.as_user != other.as_user),
             ("--guest-timeout", self.guest_time != other.guest_time),
@@ -130,13 +123,16 @@ impl FaultFree {
             as_user,
             guest_time,
             instructions,
-            equipment,
+            cpus,
+            initrd,
+            disks,
+            backing_dirs,
         } = self.request.clone();
         let machine = &mut options.machine;
-        (machine.memory, machine.seed, machine.append) = (memory, seed, append);
-        machine.initrd = equipment.initrd.map(|file| file.path.into());
-        machine.disks = equipment.disks.into_iter().map(|file| file.path.into()).collect();
-        machine.backing_dirs = equipment.backing_dirs.into_iter().map(PathBuf::from).collect();
+        (machine.memory, machine.cpus, machine.seed, machine.append) = (memory, cpus, seed, append);
+        machine.initrd = initrd.map(|file| file.path.into());
+        machine.disks = disks.into_iter().map(|file| file.path.into()).collect();
+        machine.backing_dirs = backing_dirs.into_iter().map(PathBuf::from).collect();
         machine.model = cpu.and_then(|name| name.parse().ok());
         (options.command, options.clock, options.as_user) = (command, clock, as_user);
         (options.limits.guest_time, options.limits.instructions) = (guest_time, instructions);
@@ -276,7 +272,7 @@ impl Store {
 
 /// A line with the version, the BLAKE3 hash of the rest, and the rest in postcard's encoding.
 fn encode(saved: &FaultFree) -> Vec<u8> {
-    let body = postcard::to_stdvec(&(saved, &saved.request.equipment)).expect("it is plain data");
+    let body = postcard::to_stdvec(saved).expect("it is plain data");
     [format!("{MAGIC}{VERSION}\n").as_bytes(), blake3::hash(&body).as_bytes(), &body].concat()
 }
 
@@ -285,19 +281,14 @@ fn decode(bytes: &[u8]) -> Result<FaultFree, String> {
     let mut parts =
         bytes.strip_prefix(MAGIC.as_bytes()).ok_or_else(damaged)?.splitn(2, |&byte| byte == b'\n');
     let (version, rest) = parts.next().zip(parts.next()).ok_or_else(damaged)?;
-    if version != VERSION.as_bytes() && version != b"1" {
+    if version != VERSION.as_bytes() {
         return Err(format!(
             "has version {:?} of its format; use a newer ringcov",
             String::from_utf8_lossy(version)
         ));
     }
     let (hash, body) = rest.split_first_chunk().ok_or_else(damaged)?;
-    let whole = postcard::take_from_bytes::<FaultFree>(body).ok().filter(|_| blake3::hash(body) == *hash);
-    let (mut saved, rest) = whole.ok_or_else(damaged)?;
-    if version != b"1" {
-        saved.request.equipment = postcard::from_bytes(rest).map_err(|_| damaged())?;
-    }
-    Ok(saved)
+    postcard::from_bytes(body).ok().filter(|_| blake3::hash(body) == *hash).ok_or_else(damaged)
 }
 
 #[cfg(test)]
@@ -315,7 +306,8 @@ mod tests {
         assert_eq!((&*saved.id, saved.kernel().0), ("0123456789abcdef", Path::new("/boot/vmlinuz")));
         assert_eq!((&*saved.request.append, saved.request.instructions), ("pti=on", Some(9000)));
         assert_eq!((saved.inputs.clock(), saved.changed_files()), (2_208_988_800, vec!["/w/sum".into()]));
-        assert_eq!(encode(&decode(&encode(&saved)).unwrap()), encode(&saved));
+        assert_eq!((saved.request.cpus, saved.request.disks.len()), (4, 1));
+        assert_eq!(encode(&saved), version_1());
     }
 
     #[test]

@@ -23,7 +23,7 @@ pub(super) const TABLE_ID: [u8; 8] = *b"RINGCOV ";
 pub(super) const REVISION: u32 = 1;
 
 /// The tables as they lie at `base`, starting with the RSDP.
-pub(super) fn tables(base: PhysicalAddress) -> Vec<u8> {
+pub(super) fn tables(base: PhysicalAddress, cpus: u8) -> Vec<u8> {
     let mut bytes = vec![0; Rsdp::len()];
     let mut append = |table: &dyn Aml| {
         bytes.resize(bytes.len().next_multiple_of(16), 0);
@@ -31,10 +31,10 @@ pub(super) fn tables(base: PhysicalAddress) -> Vec<u8> {
         table.to_aml_bytes(&mut bytes);
         address
     };
-    let dsdt = append(&dsdt(1, &[("_S5_", layout::SLEEP_TYPE_OFF)]));
+    let dsdt = append(&dsdt(cpus, &[("_S5_", layout::SLEEP_TYPE_OFF)]));
     let mut xsdt = XSDT::new(OEM, TABLE_ID, REVISION);
     xsdt.add_entry(append(&fadt(dsdt)));
-    xsdt.add_entry(append(&madt()));
+    xsdt.add_entry(append(&madt(cpus)));
     xsdt.add_entry(append(&mcfg()));
     let rsdp = Rsdp::new(OEM, append(&xsdt));
     bytes[..Rsdp::len()].copy_from_slice(&encode(&rsdp));
@@ -61,10 +61,10 @@ fn fadt(dsdt: u64) -> impl Aml {
     fadt.finalize()
 }
 
-fn madt() -> MADT {
+fn madt(cpus: u8) -> MADT {
     let local_apic = LocalInterruptController::Address(layout::LOCAL_APIC_ADDRESS);
     let mut madt = MADT::new(OEM, TABLE_ID, REVISION, local_apic);
-    madt.add_structure(ProcessorLocalApic::new(0, 0, EnabledStatus::Enabled));
+    (0..cpus).for_each(|cpu| madt.add_structure(ProcessorLocalApic::new(cpu, cpu, EnabledStatus::Enabled)));
     madt.add_structure(IoApic::new(0, layout::IO_APIC_ADDRESS, 0));
     madt
 }
@@ -76,11 +76,11 @@ fn mcfg() -> MCFG {
 }
 
 /// Each sleep state comes with the type that selects it.
-pub(super) fn dsdt(_cpus: u8, sleep_states: &[(&str, u8)]) -> Sdt {
+pub(super) fn dsdt(cpus: u8, sleep_states: &[(&str, u8)]) -> Sdt {
     const HEADER_SIZE: u32 = 36;
     const WITH_64_BIT_INTEGERS: u8 = 2;
     let devices = [
-        processor(),
+        (0..cpus).flat_map(processor).collect(),
         pci_root(),
         motherboard(),
         isa_device("COM1", "PNP0501", layout::SERIAL_PORTS, layout::SERIAL_INTERRUPT),
@@ -94,8 +94,9 @@ pub(super) fn dsdt(_cpus: u8, sleep_states: &[(&str, u8)]) -> Sdt {
     dsdt
 }
 
-fn processor() -> Vec<u8> {
-    encode(&Device::new("CPU0".into(), vec![&name("_HID", &"ACPI0007"), &name("_UID", &0_u8)]))
+fn processor(cpu: u8) -> Vec<u8> {
+    let path = format!("CPU{cpu}");
+    encode(&Device::new(path.as_str().into(), vec![&name("_HID", &"ACPI0007"), &name("_UID", &cpu)]))
 }
 
 fn pci_root() -> Vec<u8> {

@@ -92,7 +92,7 @@ pub fn load(
     if command_line.len() > COMMAND_LINE_LIMIT {
         return Err(BootError::CommandLineTooLong(command_line.len()));
     }
-    let ram = machine.ram_mut();
+    let (cpus, ram) = (machine.cpus(), machine.ram_mut());
     let initramfs_start = place_initramfs(ram, image, initramfs.len() as u64)?;
     let (entry, header) = match image.bzimage() {
         Some(bzimage) => {
@@ -106,7 +106,7 @@ pub fn load(
     };
     ram.write(initramfs_start, initramfs)?;
     ram.write(COMMAND_LINE, command_line.as_bytes())?;
-    ram.write(ACPI_TABLES, &acpi::tables(ACPI_TABLES))?;
+    ram.write(ACPI_TABLES, &acpi::tables(ACPI_TABLES, cpus))?;
     let parameters = zero_page::build(header, ram.ranges(), initramfs_start, initramfs.len() as u64);
     ram.write(ZERO_PAGE, &parameters)?;
     let entry = long_mode::prepare(ram, entry)?;

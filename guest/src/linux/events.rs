@@ -54,6 +54,7 @@ impl Observer {
                 self.state.spaces.count_fetch_fault(place);
                 self.drop_outdated_labels(machine, None);
             }
+            Stop::Turn => spaces.turn(machine),
             Stop::HostCall => self.take_mark(machine)?,
             Stop::Cr3Written if self.state.layout.is_none() => {
                 let (previous, next) = (spaces.current_task(), machine.page_table_root());

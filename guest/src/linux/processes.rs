@@ -92,6 +92,16 @@ impl Observer {
         self.state.spaces.current_task() == thread.task
     }
 
+    /// The CPU that has the thread, if one does, and whether that is in an interrupt.
+    pub fn cpu_of(&self, thread: ThreadId) -> Option<(usize, bool)> {
+        self.state.spaces.cpu_of(thread.task)
+    }
+
+    /// That of each CPU, the running one first.
+    pub fn threads_on_cpus(&self, machine: &Machine) -> Vec<ThreadId> {
+        self.state.spaces.tasks_on_cpus().map(|task| self.thread(machine, task)).collect()
+    }
+
     /// Whether the running thread is in an exec that can no longer fail.
     pub fn is_in_exec(&self) -> bool {
         self.state.spaces.is_in_exec()

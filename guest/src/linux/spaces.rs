@@ -3,7 +3,7 @@
 //! A table belongs to an address space and a context, and is chosen by the running task, never by CR3.
 //! The context is part of each thread's state, because a thread can be switched out on its way back
 //! from an interrupt. When an address space loses its last thread it goes to the recorder, and nothing
-//! of it stays here.
+//! of it stays here. Each CPU has a thread, and the table changes with the turn.
 
 use std::mem;
 
@@ -26,7 +26,11 @@ pub(super) struct Spaces {
     /// How many address spaces have had each CR3.
     generations: FxHashMap<u64, u32>,
     phase: PhaseId,
+    /// That of the CPU whose turn it is.
     current: Thread,
+    cpu: usize,
+    /// By CPU, for all the others.
+    parked: Vec<Option<Thread>>,
     /// By the address of their `task_struct`.
     waiting: FxHashMap<u64, Thread>,
 }
@@ -54,7 +58,7 @@ pub(super) type SeenFiles = FxHashMap<u64, SourceId>;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Thread {
-    /// 0 for the boot's idle task, until it is first switched out.
+    /// For an idle task, its CPU's number, until it is first switched out.
     task: u64,
     space: SpaceId,
     /// In an interrupt or softirq: the stack pointer with which the task's own work goes on.
@@ -86,15 +90,20 @@ impl Thread {
 impl Spaces {
     /// `first` describes what runs at power-on, in the table that is selected.
     pub(super) fn new(machine: &Machine, task: u64, first: AddressSpace) -> Self {
+        // A task that is no placeholder is a CR3, which all CPUs may have.
+        let idle = |cpu: u8| Thread::new(if task == 0 { cpu.into() } else { task }, SpaceId(0));
         let mut spaces = Self {
             live: FxHashMap::default(),
             created: 0,
             generations: FxHashMap::default(),
             phase: PhaseId(0),
-            current: Thread::new(task, SpaceId(0)),
+            current: idle(0),
+            cpu: 0,
+            parked: (0..machine.cpus()).map(|cpu| (cpu != 0).then(|| idle(cpu))).collect(),
             waiting: FxHashMap::default(),
         };
         spaces.create(first);
+        spaces.space().threads = machine.cpus().into();
         spaces.adopt_table(machine);
         spaces
     }
@@ -104,6 +113,32 @@ impl Spaces {
         let context = self.current.context();
         self.space().tables[context] = Some(machine.table());
         self.space().has_run = true;
+    }
+
+    /// Call when another CPU's turn has begun.
+    pub(super) fn turn(&mut self, machine: &mut Machine) {
+        let next = self.parked[machine.cpu()].take().expect("it was another CPU's turn");
+        self.parked[mem::replace(&mut self.cpu, machine.cpu())] = Some(mem::replace(&mut self.current, next));
+        self.select(machine);
+    }
+
+    /// The thread of each CPU, the running one first.
+    fn on_cpus(&self) -> impl Iterator<Item = (usize, &Thread)> {
+        let parked = self.parked.iter().enumerate().filter_map(|(cpu, thread)| Some((cpu, thread.as_ref()?)));
+        [(self.cpu, &self.current)].into_iter().chain(parked)
+    }
+
+    /// The CPU that has the task, and whether that is in an interrupt.
+    pub(super) fn cpu_of(&self, task: u64) -> Option<(usize, bool)> {
+        self.on_cpus().find(|(_, it)| it.task == task).map(|(cpu, it)| (cpu, it.resumes_at.is_some()))
+    }
+
+    pub(super) fn tasks_on_cpus(&self) -> impl Iterator<Item = u64> {
+        self.on_cpus().map(|(_, thread)| thread.task)
+    }
+
+    fn parked(&self, task: u64) -> Option<&Thread> {
+        self.parked.iter().flatten().find(|thread| thread.task == task)
     }
 
     pub(super) fn current_task(&self) -> u64 {
@@ -134,13 +169,17 @@ impl Spaces {
 
     /// Its address space, and an address in its kernel stack.
     pub(super) fn thread(&self, task: u64) -> Option<(&AddressSpace, u64)> {
-        let thread = Some(&self.current).filter(|it| it.task == task).or(self.waiting.get(&task))?;
+        let thread = Some(&self.current)
+            .filter(|it| it.task == task)
+            .or(self.waiting.get(&task))
+            .or(self.parked(task))?;
         Some((&self.live[&thread.space].description, thread.stack.unwrap_or(0)))
     }
 
     /// Those that have run, the current one first.
     pub(super) fn tasks_of(&self, pid: u32) -> Vec<u64> {
-        let mut waiting: Vec<_> = self.waiting.values().filter(|thread| thread.stack.is_some()).collect();
+        let others = self.waiting.values().chain(self.parked.iter().flatten());
+        let mut waiting: Vec<_> = others.filter(|thread| thread.stack.is_some()).collect();
         waiting.sort_by_key(|thread| thread.task);
         let threads = [&self.current].into_iter().chain(waiting);
         threads
@@ -149,8 +188,9 @@ impl Spaces {
             .collect()
     }
 
+    /// Apart from the current one.
     pub(super) fn knows(&self, task: u64) -> bool {
-        self.waiting.contains_key(&task)
+        self.waiting.contains_key(&task) || self.parked(task).is_some()
     }
 
     pub(super) fn seen_files(&mut self) -> &mut SeenFiles {
@@ -212,7 +252,8 @@ impl Spaces {
         previous: u64,
         next: u64,
     ) {
-        let Some(next) = self.waiting.remove(&next) else { return };
+        // Only a CR3 can be on several CPUs at once.
+        let Some(next) = self.waiting.remove(&next).or_else(|| self.parked(next).copied()) else { return };
         // The stacks have been switched by now.
         let next = Thread { stack: Some(machine.gpr(Gpr::Rsp)), ..next };
         let previous = Thread { task: previous, ..mem::replace(&mut self.current, next) };
@@ -317,11 +358,14 @@ impl Spaces {
 
     /// Reads the names again, which kernel threads and some programs change as they run.
     pub(super) fn refresh_names(&mut self, command_of: impl Fn(u64) -> Option<String>) {
-        let threads = self.waiting.values().chain([&self.current]);
+        let threads = self.waiting.values().chain(self.parked.iter().flatten()).chain([&self.current]);
         for thread in threads.filter(|thread| thread.stage == Stage::Running) {
             if let (Some(space), Some(command)) = (self.live.get_mut(&thread.space), command_of(thread.task))
             {
-                space.description.command = command;
+                // The idle tasks of all CPUs count together, under the first one's name.
+                if space.description.kind != SpaceKind::Idle || command.ends_with("/0") {
+                    space.description.command = command;
+                }
             }
         }
     }

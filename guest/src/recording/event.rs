@@ -112,7 +112,7 @@ impl Change {
                 machine.write_virtual(root, VirtualAddress(address), bytes)?
             }
             Self::Physical { address, ref bytes } => {
-                machine.ram_mut().write(PhysicalAddress(address), bytes).ok()?
+                machine.write_physical(PhysicalAddress(address), bytes)?
             }
         }
         Some(())

@@ -28,7 +28,7 @@ use crate::linux::FileContents;
 use crate::session::Startup;
 
 const MAGIC: &str = "ringcov recording ";
-const VERSION: &str = "2";
+const VERSION: &str = "1";
 /// Days of a guest's time. A damaged or hostile tape cannot take more memory than this.
 const MOST_TAPE_BYTES: u64 = 4 << 30;
 
@@ -68,14 +68,7 @@ pub(crate) struct Header {
     /// Whether the kernel unpacked itself.
     pub(crate) uses_decompressor: bool,
     pub(crate) file_protocol: FileProtocol,
-    /// It follows the header, from version 2 on.
-    #[serde(skip)]
-    pub(crate) equipment: Equipment,
-}
-
-/// The default is what every machine of version 1 had.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Equipment {
+    pub(crate) cpus: u8,
     pub(crate) startup: Startup,
     /// The size of each disk.
     pub(crate) disk_sectors: Vec<u64>,
@@ -165,7 +158,7 @@ impl Recording {
     ) -> Result<Kernel, RecordingError> {
         let (own, hash) = (&self.run.info.kernel.image, self.trailer.kernel.into());
         let is_same = |kernel: &Kernel| {
-            self.header.equipment.startup == Startup::Command
+            self.header.startup == Startup::Command
                 && kernel
                     .boot_modules()
                     .is_ok_and(|it| crate::session::build_initramfs(&it, None) == *self.initramfs)
@@ -255,17 +248,14 @@ fn short_hash(bytes: &[u8]) -> u64 {
 fn decode(tape: &[u8]) -> Result<(Header, Vec<Event>, Trailer), Option<String>> {
     let mut parts = tape.strip_prefix(MAGIC.as_bytes()).ok_or(None)?.splitn(2, |&byte| byte == b'\n');
     let (version, packed) = parts.next().zip(parts.next()).ok_or(None)?;
-    if version != VERSION.as_bytes() && version != b"1" {
+    if version != VERSION.as_bytes() {
         return Err(Some(String::from_utf8_lossy(version).chars().take(20).collect()));
     }
     let mut bytes = Vec::new();
     zstd::Decoder::new(packed)
         .and_then(|it| it.take(MOST_TAPE_BYTES).read_to_end(&mut bytes))
         .map_err(|_| None)?;
-    let (mut header, mut rest) = postcard::take_from_bytes::<Header>(&bytes).map_err(|_| None)?;
-    if version != b"1" {
-        (header.equipment, rest) = postcard::take_from_bytes(rest).map_err(|_| None)?;
-    }
+    let (header, mut rest) = postcard::take_from_bytes(&bytes).map_err(|_| None)?;
     let mut events = Vec::new();
     while !matches!(events.last(), Some(Event::End { .. })) {
         let (event, after) = postcard::take_from_bytes(rest).map_err(|_| None)?;
@@ -305,6 +295,10 @@ mod tests {
             (1 << 30, "x86-64-v3", 7, "console=ttyS0")
         );
         assert_eq!((header.uses_decompressor, header.file_protocol), (true, FileProtocol::NineP));
+        assert_eq!(
+            (header.cpus, header.startup, &header.disk_sectors[..], header.date),
+            (4, Startup::Handover, &[100][..], Some(99))
+        );
         assert!(
             matches!(&events[0], Event::Answer { value: 300, written: Payload::Inline(bytes), .. } if bytes == b"hi")
         );

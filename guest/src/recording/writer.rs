@@ -131,7 +131,7 @@ fn write(
     let mut draft = database.new_draft()?;
     draft.write_all(format!("{MAGIC}{VERSION}\n").as_bytes()).map_err(failed)?;
     let mut out = BufWriter::new(zstd::Encoder::new(draft.as_file(), 1).map_err(failed)?);
-    put(&mut out, &(header, &header.equipment)).map_err(failed)?;
+    put(&mut out, header).map_err(failed)?;
     let trailer = loop {
         let events = match messages.recv() {
             Ok(Message::Events(events)) => events,

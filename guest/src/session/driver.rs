@@ -27,7 +27,7 @@ use super::typing::Typist;
 use super::watchdog::Watchdog;
 use crate::files::HostLog;
 use crate::kernels::Kernel;
-use crate::recording::{Check, Equipment, Event, Header, Noting, Tape, this_host};
+use crate::recording::{Check, Event, Header, Noting, Tape, this_host};
 
 /// Instructions between two looks at the host's side, which is a few milliseconds.
 const PAUSE_INTERVAL: u64 = 2_000_000;
@@ -122,7 +122,10 @@ impl<'a> Driver<'a> {
             terminal_is_output: streams.routes()[1] == Route::Terminal,
             uses_decompressor: kernel.image().bzimage().is_some(),
             file_protocol: recipe.file_protocol,
-            equipment: Equipment { startup, disk_sectors: recipe.disk_sectors.clone(), date: recipe.config.devices.date },
+            cpus: recipe.config.cpus,
+            startup,
+            disk_sectors: recipe.disk_sectors.clone(),
+            date: recipe.config.devices.date,
         };
         // Only after the run's draft exists, which keeps `db remove` from taking the parts for unused.
         let tape = if options.record {

@@ -37,7 +37,7 @@ use std::time::Duration;
 
 use coverage_db::{Database, RunInfo, RunNumber};
 pub use init::mark;
-pub use tracer::{CpuModel, HostMmu};
+pub use tracer::{CpuModel, HostMmu, MAX_CPUS};
 
 use self::driver::Driver;
 pub use self::ending::{Ending, Limit, Shutdown};

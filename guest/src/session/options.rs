@@ -41,6 +41,8 @@ pub struct Options {
 pub struct MachineOptions {
     /// Bytes of RAM.
     pub memory: u64,
+    /// From 1 to [`tracer::MAX_CPUS`].
+    pub cpus: u8,
     /// By default, the latest that the host can run.
     pub model: Option<CpuModel>,
     pub seed: u64,

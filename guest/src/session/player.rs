@@ -93,6 +93,7 @@ impl<'a> Player<'a> {
         let (memory, model, seed) = (header.memory, header.cpu.parse().ok(), header.seed);
         let machine = MachineOptions {
             memory,
+            cpus: header.cpus,
             model,
             seed,
             append: String::new(),
@@ -101,11 +102,11 @@ impl<'a> Player<'a> {
             backing_dirs: Vec::new(),
             engine: options.engine,
         };
-        let startup = header.equipment.startup;
+        let startup = header.startup;
         let recipe =
             Recipe { command_line: header.command_line.clone(), ..Recipe::new(kernel, &machine, startup)? };
-        let mut recipe = recipe.with_disk_devices(&header.equipment.disk_sectors)?;
-        recipe.config.devices.date = header.equipment.date;
+        let mut recipe = recipe.with_disk_devices(&header.disk_sectors)?;
+        recipe.config.devices.date = header.date;
         let snapshots = options.snapshots.filter(|_| !recording.needs_boot());
         let (guest, printed, snapshot) = recipe.start(snapshots, &recording.database)?;
         let (watchdog, console) =

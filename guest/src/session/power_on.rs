@@ -106,6 +106,7 @@ impl<'a> Recipe<'a> {
         }
         let mut config =
             MachineConfig::new(options.memory, options.model.unwrap_or_else(CpuModel::best_for_host));
+        config.cpus = options.cpus;
         config.seed = options.seed;
         let mut file_protocol = FileProtocol::default();
         if startup == Startup::Command {

@@ -4,7 +4,7 @@ use guest::linux::{ObserverError, ThreadId};
 use guest::session::{Probe, Scene};
 use tracer::{Approached, Position, Ring, Stop};
 
-use super::{Debugger, Halt, Interests};
+use super::{Debugger, Halt, Interests, depth_of};
 use crate::Error;
 use crate::timeline::Interruption;
 
@@ -52,9 +52,7 @@ impl Debugger<'_> {
     pub(super) fn backwards(&mut self, step: Option<ThreadId>, stops: Interruption) -> Result<Halt, Error> {
         self.arm();
         let (origin, scene) = (self.timeline.position(), self.timeline.player.scene());
-        let is_running = step.is_some_and(|thread| scene.observer.is_running(thread));
-        let is_in_kernel = is_running && scene.machine.ring() == Ring::Kernel;
-        let sees_interrupts = is_running && scene.observer.strand(scene.machine).is_in_interrupt();
+        let (is_in_kernel, sees_interrupts) = step.map(|thread| depth_of(thread, &scene)).unwrap_or_default();
         let stepped = step.map_or(Stepped::Nobody, |thread| Stepped::Thread { thread, sees_interrupts });
         let bound =
             if origin >= self.begin { self.begin } else { Position::default() }.max(self.timeline.start());

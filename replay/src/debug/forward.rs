@@ -5,7 +5,7 @@ use guest::linux::{ObserverError, ThreadId};
 use guest::session::{Probe, Scene};
 use tracer::{Approached, Position, Ring, Stop};
 
-use super::{Halt, Interests, Known};
+use super::{Halt, Interests, Known, depth_of};
 
 /// A step shows a thread's own instructions, and the kernel's within its system calls. It passes over
 /// interrupts, and over the page faults of ring 3.
@@ -20,14 +20,8 @@ struct Step {
 
 impl Step {
     fn new(thread: ThreadId, halt: Halt, scene: &Scene) -> Self {
-        let is_running = scene.observer.is_running(thread);
-        Self {
-            thread,
-            sees_interrupts: is_running && scene.observer.strand(scene.machine).is_in_interrupt(),
-            sees_kernel: is_running && scene.machine.ring() == Ring::Kernel,
-            has_completed: halt != Halt::Step,
-            halt,
-        }
+        let (sees_kernel, sees_interrupts) = depth_of(thread, scene);
+        Self { thread, sees_interrupts, sees_kernel, has_completed: halt != Halt::Step, halt }
     }
 
     fn sees(&self, scene: &Scene) -> bool {

@@ -19,7 +19,7 @@ use guest::linux::ThreadId;
 use guest::moments::Anchor;
 use guest::recording::Recording;
 use guest::session::Scene;
-use tracer::{Position, VirtualAddress, Watchpoint};
+use tracer::{Position, Ring, VirtualAddress, Watchpoint};
 
 use self::forward::Forward;
 pub use self::server::{Link, serve};
@@ -66,6 +66,12 @@ impl Interests {
         };
         self.watchpoints.iter().find(is_hit).filter(|_| self.follows(scene)).cloned()
     }
+}
+
+/// Whether gdb shows the thread in the kernel, and in an interrupt. One that has no CPU is shown in ring 3.
+fn depth_of(thread: ThreadId, scene: &Scene) -> (bool, bool) {
+    let on_cpu = |(cpu, is_in_interrupt)| (scene.machine.ring_of(cpu) == Ring::Kernel, is_in_interrupt);
+    scene.observer.cpu_of(thread).map(on_cpu).unwrap_or_default()
 }
 
 /// The code that gdb has been told of.
@@ -127,11 +133,14 @@ impl<'a> Debugger<'a> {
         self.refresh_libraries().map(drop)
     }
 
-    /// The running one comes first, even if it is another process's.
+    /// The running one comes first, even if it is another process's. The whole machine has one for each CPU.
     fn threads(&mut self) -> Vec<ThreadId> {
         let Scene { machine, observer, .. } = self.timeline.player.scene();
         let running = observer.running_thread(machine);
-        let own = self.interests.pid.map(|pid| observer.threads_of(machine, pid)).unwrap_or_default();
+        let own = self
+            .interests
+            .pid
+            .map_or_else(|| observer.threads_on_cpus(machine), |pid| observer.threads_of(machine, pid));
         [running].into_iter().chain(own.into_iter().filter(|&thread| thread != running)).collect()
     }
 

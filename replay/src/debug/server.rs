@@ -241,14 +241,15 @@ impl Target for Session<'_> {
 impl MultiThreadBase for Session<'_> {
     fn read_registers(&mut self, values: &mut Values, tid: Tid) -> TargetResult<(), Self> {
         let (thread, scene) = (self.thread(tid), self.debugger.timeline.player.scene());
-        let (mut all, is_running) = (scene.machine.registers(), scene.observer.is_running(thread));
-        if !is_running {
+        let cpu = scene.observer.cpu_of(thread).map(|(cpu, _)| cpu);
+        let mut all = scene.machine.registers_of(cpu.unwrap_or(scene.machine.cpu()));
+        if cpu.is_none() {
             scene
                 .observer
                 .read_user_registers(scene.machine, thread, &mut all)
                 .ok_or(TargetError::NonFatal)?;
         }
-        *values = Values::new(&all, is_running);
+        *values = Values::new(&all, cpu.is_some());
         Ok(())
     }
 

@@ -71,6 +71,7 @@ impl View<'_, '_, '_> {
                     Happening::Ptwrite { ip: ip.0, value, address: address.map(|it| it.0) }
                 }
                 CpuEvent::SystemReturn => Happening::Resumed,
+                CpuEvent::TurnEnds => return Ok(()),
             },
             Some(_) => match self.scene.observer.task_event() {
                 Some(event) => Happening::Task(event),

@@ -130,7 +130,10 @@ impl Core {
     }
 
     pub(crate) fn load(&mut self, span: Span, bytes: &mut [u8]) -> Attempt {
-        self.load_unnoted(span, bytes).map(|()| self.add_note(span, bytes, false))
+        self.load_unnoted(span, bytes)?;
+        self.use_early_read(span, bytes);
+        self.add_note(span, bytes, false);
+        Ok(())
     }
 
     /// For bytes that are loaded only to be stored again.

@@ -6,6 +6,7 @@
 mod branch;
 mod control;
 mod debug;
+pub(crate) mod early_read;
 mod gate;
 mod handler;
 mod interrupt;
@@ -26,6 +27,7 @@ mod vector;
 
 use iced_x86::{Code, Formatter, Instruction, IntelFormatter, Mnemonic, OpKind};
 
+use self::early_read::EarlyRead;
 use crate::address::{PAGE_SIZE, VirtualAddress};
 use crate::cpu::allow_list::copy_rule;
 use crate::cpu::exception::Exception;
@@ -88,6 +90,8 @@ pub(crate) struct Core {
     pub(crate) shadow_at: u64,
     /// The count at which RF is set. Any instruction clears it, so generated code need not.
     pub(crate) resume_at: u64,
+    /// With the count at which it holds.
+    pub(crate) early_read: Option<(u64, EarlyRead)>,
     pub(crate) pending_exception: Option<Exception>,
     /// What the client has to hear of before the next instruction.
     pub(crate) pending_stop: Option<Stop>,
@@ -142,6 +146,7 @@ impl Core {
             at_interrupt_point: false,
             shadow_at: NEVER,
             resume_at: NEVER,
+            early_read: None,
             pending_exception: None,
             pending_stop: None,
             stops_on_cr3_writes: false,

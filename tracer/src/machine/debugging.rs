@@ -3,7 +3,11 @@
 use std::ops::Range;
 
 use super::Machine;
+use super::state::CpuState;
 use crate::address::VirtualAddress;
+use crate::cpu::Ring;
+use crate::cpu::registers::{Registers, flag};
+use crate::cpu::system::System;
 use crate::ram::Frame;
 use crate::stop::Stop;
 
@@ -58,6 +62,24 @@ pub struct AllRegisters {
     pub vectors: [[u8; 32]; 16],
 }
 
+impl AllRegisters {
+    fn new(registers: &Registers, system: &System, flags: u64) -> Self {
+        let mut legacy = [0; 512];
+        registers.fpu.fxsave(&mut legacy, true);
+        Self {
+            general: registers.gpr,
+            ip: registers.ip,
+            flags,
+            selectors: registers.selectors,
+            fs_base: registers.fs_base,
+            gs_base: registers.gs_base,
+            control: [system.cr0, system.cr2, system.cr3, system.cr4],
+            legacy,
+            vectors: registers.fpu.ymm,
+        }
+    }
+}
+
 impl Machine {
     pub fn position(&self) -> Position {
         self.position_at(self.core.instructions)
@@ -68,19 +90,21 @@ impl Machine {
     }
 
     pub fn registers(&self) -> AllRegisters {
-        let (registers, system, mut legacy) = (&self.core.registers, &self.core.system, [0; 512]);
-        registers.fpu.fxsave(&mut legacy, true);
-        AllRegisters {
-            general: registers.gpr,
-            ip: registers.ip,
-            flags: self.rflags(),
-            selectors: registers.selectors,
-            fs_base: registers.fs_base,
-            gs_base: registers.gs_base,
-            control: [system.cr0, system.cr2, system.cr3, system.cr4],
-            legacy,
-            vectors: registers.fpu.ymm,
-        }
+        AllRegisters::new(&self.core.registers, &self.core.system, self.rflags())
+    }
+
+    /// Those of any CPU, as its last turn has left them.
+    pub fn registers_of(&self, cpu: usize) -> AllRegisters {
+        let Some(turns) = self.turns.as_ref().filter(|_| cpu != self.cpu()) else { return self.registers() };
+        let CpuState { registers, system, resume_flag, .. } = &turns.cpus[cpu];
+        AllRegisters::new(registers, system, registers.flags() | if *resume_flag { flag::RESUME } else { 0 })
+    }
+
+    pub fn ring_of(&self, cpu: usize) -> Ring {
+        self.turns
+            .as_ref()
+            .filter(|_| cpu != self.cpu())
+            .map_or(self.ring(), |turns| turns.cpus[cpu].system.ring)
     }
 
     /// Replaces the last ones. Accesses to their pages are slower, and the host's MMU is not used.

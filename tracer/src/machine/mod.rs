@@ -270,7 +270,16 @@ impl Machine {
             split_at_pages(address, bytes.len()).map(|(address, part)| Some((in_ram(address)?, part)));
         let parts: Vec<_> = parts.collect::<Option<_>>()?;
         self.core.match_client_watchpoints(address, bytes.len() as u64, true);
-        parts.into_iter().try_for_each(|(address, part)| self.core.ram.write(address, &bytes[part]).ok())
+        parts.into_iter().try_for_each(|(address, part)| self.write_physical(address, &bytes[part]))
+    }
+
+    /// `None` if a byte is not in RAM.
+    pub fn write_physical(&mut self, address: PhysicalAddress, bytes: &[u8]) -> Option<()> {
+        self.core
+            .ram
+            .write(address, bytes)
+            .ok()
+            .map(|()| self.core.forget_early_read_of(address, bytes.len()))
     }
 
     /// Stops before each attempt at the instruction there. Setting one drops the page's translations.

@@ -3,6 +3,8 @@
 //! A client gets there by [`Stop::Limit`], which comes after any interrupt that is due. Only running an
 //! instruction tells exactly whether it faults, so a preview runs it and takes it back.
 
+use iced_x86::Instruction;
+
 use super::Machine;
 use super::dispatch::Flow;
 use crate::address::{PAGE_SIZE, VirtualAddress};
@@ -77,11 +79,15 @@ impl Machine {
 
     /// How many bytes the instruction there has. `None` if they are not all mapped, or are no instruction.
     pub fn instruction_length(&self, address: VirtualAddress) -> Option<u64> {
+        self.instruction_at(address).map(|instruction| instruction.len() as u64)
+    }
+
+    pub(super) fn instruction_at(&self, address: VirtualAddress) -> Option<Instruction> {
         let frame_of = |address| self.ram().frame_at(self.translate(self.cr3(), address)?);
         let (frame, next) = (frame_of(address)?, frame_of(address.page() + PAGE_SIZE));
         let instruction =
             decode(self.ram(), frame, next, address.page_offset() as u16, self.mode())?.instruction;
-        (!instruction.is_invalid()).then_some(instruction.len() as u64)
+        (!instruction.is_invalid()).then_some(instruction)
     }
 
     /// The register YMM`number`, of which XMM`number` is the first half.

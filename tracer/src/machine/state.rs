@@ -15,6 +15,7 @@ use crate::address::PhysicalAddress;
 use crate::cpu::registers::Registers;
 use crate::cpu::system::System;
 use crate::devices::Devices;
+use crate::emulate::early_read::EarlyRead;
 use crate::emulate::{Core, NEVER};
 
 /// All of a machine but its RAM. Its encoding is good for one build only.
@@ -35,9 +36,10 @@ pub(super) struct CpuState {
     pub(super) registers: Registers,
     pub(super) system: System,
     pub(super) halted: bool,
-    at_interrupt_point: bool,
-    in_interrupt_shadow: bool,
+    pub(super) at_interrupt_point: bool,
+    pub(super) in_interrupt_shadow: bool,
     pub(super) resume_flag: bool,
+    pub(super) early_read: Option<EarlyRead>,
 }
 
 impl CpuState {
@@ -49,6 +51,7 @@ impl CpuState {
             at_interrupt_point: core.at_interrupt_point,
             in_interrupt_shadow: core.in_interrupt_shadow(),
             resume_flag: core.resume_at == core.instructions,
+            early_read: core.early_read().copied(),
         }
     }
 
@@ -57,6 +60,7 @@ impl CpuState {
         (core.shadow_at, core.resume_at) = (now_if(self.in_interrupt_shadow), now_if(self.resume_flag));
         (*core.registers, core.system) = (self.registers.clone(), self.system.clone());
         (core.halted, core.at_interrupt_point) = (self.halted, self.at_interrupt_point);
+        core.early_read = self.early_read.map(|read| (core.instructions, read));
         core.controls_changed = true;
     }
 }

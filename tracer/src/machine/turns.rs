@@ -9,12 +9,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::dispatch::{ExceptionChain, Flow};
+use super::dispatch::Flow;
 use super::state::CpuState;
 use super::{Machine, MachineConfig};
 use crate::devices::{Devices, Signal};
 use crate::emulate::Core;
-use crate::stop::Stop;
+use crate::stop::{CpuEvent, Stop};
 
 /// A turn's length is drawn below one of these powers of two. Short ones find races, and long ones are fast.
 const LENGTH_SCALES: std::ops::RangeInclusive<u32> = 8..=20;
@@ -28,6 +28,8 @@ const MAX_PAUSES: u32 = 256;
 enum End {
     InterruptPointFrom(u64),
     Exactly(u64),
+    /// It is over, and this CPU comes next.
+    Passed(usize),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -92,8 +94,8 @@ fn is_ready(devices: &mut Devices, cpu: usize, now: u64, halted: bool, takes_int
 }
 
 impl Machine {
-    pub fn cpus(&self) -> usize {
-        self.turns.as_ref().map_or(1, |turns| turns.cpus.len())
+    pub fn cpus(&self) -> u8 {
+        self.turns.as_ref().map_or(1, |turns| turns.cpus.len() as u8)
     }
 
     /// The one whose turn it is, from 0.
@@ -110,7 +112,7 @@ impl Machine {
             Some(End::InterruptPointFrom(from))
                 if core.instructions < from && !core.halted && !core.has_paused =>
             {
-                Ok((from, false))
+                Ok((from, core.early_read().is_some()))
             }
             _ => self.review_turn(),
         }
@@ -120,6 +122,9 @@ impl Machine {
     fn review_turn(&mut self) -> Flow<(u64, bool)> {
         let (core, turns) = (&mut self.core, self.turns.as_mut().expect("there are several CPUs"));
         let (now, time, running) = (core.instructions, core.time(), core.devices.running_cpu());
+        if let End::Passed(next) = turns.end {
+            return Err(self.switch_to(next));
+        }
         if matches!(turns.end, End::InterruptPointFrom(from) if from <= now && core.at_interrupt_point) {
             match turns.next_ready(&mut core.devices, time) {
                 Some(_) => turns.end = End::Exactly(now + turns.draw_steps()),
@@ -135,22 +140,33 @@ impl Machine {
         if is_over || !is_ready(&mut core.devices, running, time, core.halted, core.registers.interrupts) {
             if let Some(next) = turns.next_ready(&mut core.devices, time) {
                 turns.spinning_turns = if gives_up { turns.spinning_turns.saturating_add(1) } else { 0 };
-                turns.begin(now);
-                turns.cpus[running] = CpuState::of(core);
-                turns.cpus[next].load_into(core);
-                core.devices.switch_cpu(next, time);
-                (self.pending_link, self.reported_stop) = (None, None);
-                self.exception_chain = ExceptionChain::default();
-                return Err(Stop::Turn);
+                turns.end = End::Passed(next);
+                return Err(if core.stops_on_events {
+                    Stop::Event(CpuEvent::TurnEnds)
+                } else {
+                    self.switch_to(next)
+                });
             }
             if matches!(turns.end, End::Exactly(end) if end <= now) {
                 turns.begin(now);
             }
         }
         Ok(match turns.end {
-            End::InterruptPointFrom(from) => (from, false),
-            End::Exactly(end) => (end, true),
+            End::InterruptPointFrom(from) => (from, core.early_read().is_some()),
+            End::Exactly(_) | End::Passed(_) => (now, true),
         })
+    }
+
+    fn switch_to(&mut self, next: usize) -> Stop {
+        let instruction = (!self.core.halted).then(|| self.instruction_at(self.ip())).flatten();
+        let early_read = instruction.and_then(|instruction| self.core.read_early(&instruction));
+        let (core, turns) = (&mut self.core, self.turns.as_mut().expect("there are several CPUs"));
+        turns.begin(core.instructions);
+        turns.cpus[core.devices.running_cpu()] = CpuState { early_read, ..CpuState::of(core) };
+        turns.cpus[next].load_into(core);
+        core.devices.switch_cpu(next, core.time());
+        (self.pending_link, self.reported_stop) = (None, None);
+        Stop::Turn
     }
 
     /// For when no CPU has anything to do.
@@ -160,7 +176,7 @@ impl Machine {
             _ => self.core.registers.interrupts,
         };
         let deadlines =
-            (0..self.cpus()).filter(takes_interrupts).map(|cpu| self.core.devices.deadline_for(cpu));
+            (0..self.cpus().into()).filter(takes_interrupts).map(|cpu| self.core.devices.deadline_for(cpu));
         Stop::Idle { until: deadlines.flatten().min() }
     }
 }

@@ -53,7 +53,7 @@ impl<'a> Slot<'a> {
         let host = (own_identity()?, vendor.ebx, vendor.ecx, vendor.edx, model);
         let start = (kernel.image().bzimage().is_some(), command_line, file_protocol);
         let kernel = (file_identity(kernel.path())?, kernel.image().build_id(), start);
-        let machine = (config.memory, config.model, config.seed);
+        let machine = (config.memory, config.model, config.seed, config.cpus);
         let modules: Option<Vec<_>> = module_paths.iter().map(|path| file_identity(path)).collect();
         let initramfs = recipe.kernel.initramfs().map(|bytes| blake3::hash(bytes));
         let description = format!("{:?}", (host, kernel, modules?, initramfs, machine));
