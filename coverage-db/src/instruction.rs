@@ -12,6 +12,8 @@ pub struct Instruction {
     pub address: u64,
     /// In bytes, at most 15. It is 0 where the fetch itself faulted and the length is unknown.
     pub length: u8,
+    /// Whether it ran as 16, 32 or 64-bit code.
+    pub bitness: u8,
     /// How often it completed. It can be 0 if there are faults.
     pub count: u64,
     /// How often it jumped, if it is a conditional jump.
@@ -26,8 +28,8 @@ pub struct Instruction {
 impl Instruction {
     /// Orders rows by place; two rows with one key are the same instruction.
     #[inline]
-    pub(crate) fn key(&self) -> (u16, u64, Option<ExecutedBytes>, u8) {
-        (self.section, self.address, self.bytes, self.length)
+    pub(crate) fn key(&self) -> (u16, u64, Option<ExecutedBytes>, u8, u8) {
+        (self.section, self.address, self.bytes, self.length, self.bitness)
     }
 }
 

@@ -16,6 +16,8 @@ const CONDITIONAL: u8 = 0x10;
 const GAP: u8 = 0x20;
 /// The executed bytes follow.
 const BYTES: u8 = 0x40;
+/// A byte with the bitness from here on follows. A shape starts with 64.
+const BITNESS: u8 = 0x80;
 
 /// A piece's instructions start within this many bytes from its first.
 const MAX_SPAN: u64 = 1 << 16;
@@ -49,7 +51,7 @@ impl PieceEncoder {
 
         let (mut total, mut index, mut end) = (0, 0, first.address);
         let (mut stretch_start, mut stretch_count) = (0, first.count);
-        let mut instruction = first;
+        let (mut instruction, mut bitness) = (first, 64);
         let left_over = loop {
             assert!(instruction.length <= MAX_LENGTH, "no x86 instruction is that long");
             let mut tag = instruction.length;
@@ -57,10 +59,12 @@ impl PieceEncoder {
                 tag |= CONDITIONAL;
                 varint::put(taken, times);
             }
-            if instruction.address == end && instruction.bytes.is_none() {
+            if instruction.address == end && instruction.bytes.is_none() && instruction.bitness == bitness {
                 shape.push(tag);
             } else {
-                put_irregular(shape, tag, instruction.address.wrapping_sub(end), instruction.bytes);
+                let changed = Some(instruction.bitness).filter(|&own| own != bitness);
+                put_irregular(shape, tag, instruction.address.wrapping_sub(end), instruction.bytes, changed);
+                bitness = instruction.bitness;
             }
             if instruction.count != stretch_count {
                 varint::put(counts, index - stretch_start);
@@ -93,14 +97,16 @@ impl PieceEncoder {
     }
 }
 
-fn put_irregular(shape: &mut Vec<u8>, tag: u8, gap: u64, bytes: Option<ExecutedBytes>) {
-    shape.push(tag | if gap == 0 { 0 } else { GAP } | if bytes.is_some() { BYTES } else { 0 });
+fn put_irregular(shape: &mut Vec<u8>, tag: u8, gap: u64, bytes: Option<ExecutedBytes>, bitness: Option<u8>) {
+    let mark = |is_set: bool, mark| if is_set { mark } else { 0 };
+    shape.push(tag | mark(gap != 0, GAP) | mark(bytes.is_some(), BYTES) | mark(bitness.is_some(), BITNESS));
     if gap != 0 {
         varint::put(shape, varint::zigzag(gap));
     }
     if let Some(bytes) = bytes {
         varint::put_bytes(shape, bytes.as_slice());
     }
+    shape.extend(bitness);
 }
 
 /// A stored shape, with the counts of its first use. Later pieces leave their counts out if equal.
@@ -133,13 +139,19 @@ impl<'a> Shape<'a> {
     /// Visits the instructions, with all counts 0.
     pub(crate) fn for_each(&self, mut visit: impl FnMut(Instruction)) -> Result<(), Malformed> {
         let mut tags = Cursor(self.tags);
-        let mut address = self.start;
+        let (mut address, mut bitness) = (self.start, 64);
         while !tags.is_empty() {
             let tag = tags.byte()?;
             if tag & GAP != 0 {
                 address = address.wrapping_add(varint::unzigzag(tags.number()?));
             }
             let bytes = if tag & BYTES == 0 { None } else { Some(tags.bytes()?) };
+            if tag & BITNESS != 0 {
+                bitness = tags.byte()?;
+                if !matches!(bitness, 16 | 32 | 64) {
+                    return Err(Malformed("an instruction has no valid bitness"));
+                }
+            }
             if address.wrapping_sub(self.start) >= MAX_SPAN
                 || bytes.is_some_and(|bytes| bytes.len() > MAX_LENGTH.into())
             {
@@ -150,6 +162,7 @@ impl<'a> Shape<'a> {
                 section: self.section,
                 address,
                 length,
+                bitness,
                 count: 0,
                 taken: (tag & CONDITIONAL != 0).then_some(0),
                 faults: 0,

@@ -69,9 +69,11 @@ pub(crate) enum Bits {
     Listed(Vec<u64>),
 }
 
-/// The whole general registers, in the order in which people list them.
-pub(crate) fn general_registers() -> [&'static str; 16] {
-    GENERAL.map(|(_, name, _)| name)
+/// The general registers that code of this bitness has, with their bits, in the order in which people list them.
+pub(crate) fn general_registers(bitness: u8) -> impl Iterator<Item = (&'static str, u64)> {
+    let is_wide = bitness == 64;
+    let own = GENERAL.into_iter().take(if is_wide { 16 } else { 8 });
+    own.map(move |(_, whole, half)| if is_wide { (whole, 64) } else { (half, 32) })
 }
 
 fn registers() -> impl Iterator<Item = (String, Cell)> {
@@ -84,7 +86,10 @@ fn registers() -> impl Iterator<Item = (String, Cell)> {
             .map(|(it, bits)| (format!("{it}{number}"), Cell::new(Storage::Vector(number), bits)))
     });
     let others = [("rflags", Storage::Flags), ("rip", Storage::Ip), ("cr3", Storage::Cr3)];
-    general.chain(vectors).chain(others.map(|(name, storage)| (name.to_owned(), Cell::new(storage, 64))))
+    let others = others.map(|(name, storage)| (name.to_owned(), Cell::new(storage, 64)));
+    let halves = [("eflags", Storage::Flags), ("eip", Storage::Ip)];
+    let halves = halves.map(|(name, storage)| (name.to_owned(), Cell::new(storage, 32)));
+    general.chain(vectors).chain(others).chain(halves)
 }
 
 impl FromStr for Target {

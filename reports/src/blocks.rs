@@ -20,18 +20,14 @@ pub(crate) struct Block {
 }
 
 /// `file_bytes` gives the module's code from an address of its symbols on.
-pub(crate) fn blocks<'a>(
-    code: &Code,
-    bitness: u32,
-    file_bytes: impl Fn(u64) -> Option<&'a [u8]>,
-) -> Vec<Block> {
+pub(crate) fn blocks<'a>(code: &Code, file_bytes: impl Fn(u64) -> Option<&'a [u8]>) -> Vec<Block> {
     let mut targets = FxHashSet::default();
     let mut is_branch = |row: &Instruction| {
         let own = row.bytes.as_ref().map(|bytes| bytes.as_slice());
         let Some(bytes) = own.or_else(|| file_bytes(code.symbol_address(row.section, row.address))) else {
             return row.taken.is_some();
         };
-        let decoded = Decoder::with_ip(bitness, bytes, row.address, DecoderOptions::NONE).decode();
+        let decoded = Decoder::with_ip(row.bitness.into(), bytes, row.address, DecoderOptions::NONE).decode();
         if decoded.near_branch_target() != 0 {
             targets.insert((row.section, decoded.near_branch_target()));
         }
@@ -90,6 +86,7 @@ mod tests {
             section: 0,
             address,
             length,
+            bitness: 64,
             count,
             taken: None,
             faults: 0,
@@ -98,7 +95,7 @@ mod tests {
         let (kind, name) = (ModuleKind::File, String::new());
         let module = Module { kind, name, paths: vec![], build_id: None, content: None, sections: vec![] };
         let code = Code::new(&module, ran.map(row).to_vec(), &Default::default());
-        let found = blocks(&code, 64, |address| file.get(usize::try_from(address).unwrap()..));
+        let found = blocks(&code, |address| file.get(usize::try_from(address).unwrap()..));
         let found: Vec<_> = found.iter().map(|it| (it.address, it.size, it.count, it.instructions)).collect();
         assert_eq!(
             found,

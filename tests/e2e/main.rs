@@ -7,6 +7,7 @@ mod files;
 mod guides;
 mod inject;
 mod kernels;
+mod narrow;
 mod phases;
 mod real_programs;
 mod replay;

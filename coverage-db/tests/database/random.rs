@@ -97,7 +97,8 @@ fn random_path(shape_seed: u64, counts_seed: u64) -> Vec<Instruction> {
         let bytes = (shape.u8(..10) == 0).then(|| ExecutedBytes::new(&[shape.u8(..2); 15][..length.into()]));
         let taken = (shape.u8(..5) == 0).then(|| counts.u64(..=count));
         let faults = if counts.u8(..20) == 0 { counts.u64(1..300) } else { 0 };
-        let instruction = Instruction { section, address, length, count, taken, faults, bytes };
+        let bitness = [16, 32, 32, 64, 64, 64, 64, 64][shape.usize(..8)];
+        let instruction = Instruction { section, address, length, bitness, count, taken, faults, bytes };
         address += u64::from(length);
         instruction
     };

@@ -65,6 +65,7 @@ fn rows(tables: u64, loops: u64) -> [Instruction; 4] {
         section: 0,
         address: 0x1000,
         length: 3,
+        bitness: 64,
         count: loops,
         taken: None,
         faults: 0,

@@ -160,6 +160,8 @@ impl FaultFree {
 fn identify(request: &Request, baseline: &Baseline) -> String {
     let Baseline { run, behaviour, inputs, setting, .. } = baseline;
     let image = setting.kernel.image();
+    // Images count by what the guest did with them, since a copy has another path and time.
+    let request = Request { initrd: None, disks: Vec::new(), backing_dirs: Vec::new(), ..request.clone() };
     let before = (request, image.banner(), image.build_id(), inputs.digest(), behaviour.disk_traffic);
     let ending = (run.instructions, run.command_instructions, run.ending.exit_status(), behaviour.guest_time);
     let all = (before, ending, behaviour.written, behaviour.transcript.output_hashes());
@@ -223,7 +225,7 @@ impl Store {
         if let Ok(earlier) = self.load(&saved.id) {
             baseline.inputs = Inputs::clone(&earlier.inputs);
             saved.inputs = earlier.inputs;
-            if saved.request.equipment == earlier.request.equipment {
+            if saved.request.differences(&earlier.request).is_empty() {
                 return Ok(saved);
             }
         }

@@ -86,10 +86,20 @@ impl<'a> Injector<'a> {
             }
             Deed::Return(value) => {
                 let (stack, before, mut caller) = (machine.gpr(Gpr::Rsp), machine.gpr(Gpr::Rax), [0; 8]);
+                if !machine.is_flat() {
+                    return Err("--return needs 64-bit code, or 32-bit code with flat segments");
+                }
+                let word = machine.bitness() / 8;
                 machine
-                    .read_virtual(machine.cr3(), VirtualAddress(stack), &mut caller)
+                    .read_virtual(machine.cr3(), VirtualAddress(stack), &mut caller[..word as usize])
                     .ok_or("the stack was not mapped")?;
-                scene.change(Change::General(Gpr::Rsp, stack.wrapping_add(8)));
+                // 32-bit code has the upper half of a wide result in edx, and its callers expect to lose that.
+                let high = (word == 4).then_some(value >> 32);
+                let value = value & u64::MAX >> (64 - 8 * word);
+                if let Some(high) = high {
+                    scene.change(Change::General(Gpr::Rdx, high));
+                }
+                scene.change(Change::General(Gpr::Rsp, stack.wrapping_add(word.into())));
                 scene.change(Change::General(Gpr::Rax, value));
                 scene.change(Change::Ip(u64::from_le_bytes(caller)));
                 Ok(effect(before, value))

@@ -107,6 +107,7 @@ impl<'a> Target<'a> {
             });
         Instruction {
             length: executed.len().to_le_bytes()[0],
+            bitness: row.bytes.bitness(),
             count: row.count,
             taken: row.taken,
             bytes: (!is_original).then(|| ExecutedBytes::new(executed)),
@@ -117,7 +118,16 @@ impl<'a> Target<'a> {
     #[inline]
     fn faults(&self, offset: u16, faults: u64) -> Instruction {
         let address = self.base.wrapping_add(offset.into());
-        Instruction { section: self.section, address, length: 0, count: 0, taken: None, faults, bytes: None }
+        Instruction {
+            section: self.section,
+            address,
+            length: 0,
+            bitness: 64,
+            count: 0,
+            taken: None,
+            faults,
+            bytes: None,
+        }
     }
 }
 

@@ -53,6 +53,7 @@ impl Debugger<'_> {
         self.arm();
         let (origin, scene) = (self.timeline.position(), self.timeline.player.scene());
         let (is_in_kernel, sees_interrupts) = step.map(|thread| depth_of(thread, &scene)).unwrap_or_default();
+        let is_in_kernel = is_in_kernel && !self.interests.hides_kernel;
         let stepped = step.map_or(Stepped::Nobody, |thread| Stepped::Thread { thread, sees_interrupts });
         let bound =
             if origin >= self.begin { self.begin } else { Position::default() }.max(self.timeline.start());
@@ -195,7 +196,8 @@ impl Probe for Scan<'_> {
         let Some((position, ring)) = self.attempt.take().filter(|_| has_completed) else { return };
         self.finds.completed = Some(position);
         if ring == Ring::User {
-            self.finds.completed_in_ring_3 = Some((position, scene.machine.ring() == Ring::Kernel));
+            let is_in_kernel = !self.interests.hides_kernel && scene.machine.ring() == Ring::Kernel;
+            self.finds.completed_in_ring_3 = Some((position, is_in_kernel));
         }
     }
 }

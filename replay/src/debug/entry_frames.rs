@@ -88,3 +88,20 @@ fn elf_with(frames: &[u8]) -> Vec<u8> {
     }
     file
 }
+
+/// The program for a session in 32-bit code, which has no such frames.
+pub(super) fn empty_32_bit_program() -> Vec<u8> {
+    const NAMES: &[u8; 20] = b"\0.text\0.shstrtab\0\0\0\0";
+    const HEADER_BYTES: u32 = 52;
+    // 32 bits and little-endian; an executable for the 386.
+    let mut file = b"\x7fELF\x01\x01\x01\0\0\0\0\0\0\0\0\0\x02\0\x03\0\x01\0\0\0".to_vec();
+    file.extend([0, 0, HEADER_BYTES + 20, 0].map(u32::to_le_bytes).as_flattened());
+    file.extend([52, 0, 0, 40, 3, 2].map(u16::to_le_bytes).as_flattened());
+    file.extend(NAMES);
+    for [name, kind, flags, size] in [[0; 4], [1, 1, 6, 0], [7, 3, 0, 20]] {
+        file.extend(
+            [name, kind, flags, 0, HEADER_BYTES, size, 0, 0, 1, 0].map(u32::to_le_bytes).as_flattened(),
+        );
+    }
+    file
+}

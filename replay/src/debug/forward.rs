@@ -19,8 +19,9 @@ struct Step {
 }
 
 impl Step {
-    fn new(thread: ThreadId, halt: Halt, scene: &Scene) -> Self {
-        let (sees_kernel, sees_interrupts) = depth_of(thread, scene);
+    fn new(thread: ThreadId, halt: Halt, interests: &Interests, scene: &Scene) -> Self {
+        let (is_in_kernel, sees_interrupts) = depth_of(thread, scene);
+        let sees_kernel = is_in_kernel && !interests.hides_kernel;
         Self { thread, sees_interrupts, sees_kernel, has_completed: halt != Halt::Step, halt }
     }
 
@@ -51,7 +52,7 @@ impl<'a> Forward<'a> {
         step: Option<ThreadId>,
         scene: &Scene,
     ) -> Self {
-        let step = step.map(|thread| Step::new(thread, Halt::Step, scene));
+        let step = step.map(|thread| Step::new(thread, Halt::Step, interests, scene));
         let awaits_exit = interests.pid.is_some() && !step.as_ref().is_some_and(|step| step.sees_kernel);
         Self {
             interests,
@@ -131,7 +132,7 @@ impl Probe for Forward<'_> {
     fn after_attempt(&mut self, has_completed: bool, scene: &mut Scene) {
         if let Some(step) = self.step.as_mut().filter(|_| self.is_seen && has_completed) {
             step.has_completed = true;
-            step.sees_kernel |= scene.machine.ring() == Ring::Kernel;
+            step.sees_kernel |= !self.interests.hides_kernel && scene.machine.ring() == Ring::Kernel;
         }
     }
 

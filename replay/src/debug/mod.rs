@@ -22,6 +22,7 @@ use guest::session::Scene;
 use tracer::{Position, Ring, VirtualAddress, Watchpoint};
 
 use self::forward::Forward;
+use self::registers::Architecture;
 pub use self::server::{Link, serve};
 pub use self::symbol_files::SymbolFiles;
 use crate::timeline::Interruption;
@@ -47,6 +48,8 @@ enum Halt {
 struct Interests {
     /// `None` for the whole machine.
     pid: Option<u32>,
+    /// gdb knows a 32-bit process, so steps pass over the 64-bit code that runs for it.
+    hides_kernel: bool,
     breakpoints: Vec<VirtualAddress>,
     watchpoints: Vec<Watchpoint>,
 }
@@ -102,6 +105,7 @@ pub struct Debugger<'a> {
     recording: &'a Recording,
     files: &'a SymbolFiles,
     parse_moment: MomentParser<'a>,
+    architecture: Architecture,
     interests: Interests,
     known: Known,
     /// Where going backwards ends, unless it starts from before that.
@@ -115,8 +119,8 @@ impl<'a> Debugger<'a> {
         files: &'a SymbolFiles,
         parse_moment: MomentParser<'a>,
     ) -> Self {
-        let (interests, known, begin) = Default::default();
-        Self { timeline, recording, files, parse_moment, interests, known, begin }
+        let (architecture, interests, known, begin) = Default::default();
+        Self { timeline, recording, files, parse_moment, architecture, interests, known, begin }
     }
 
     /// Goes there, and follows `pid`, or else the process that runs there. It follows all within the boot.
@@ -130,6 +134,14 @@ impl<'a> Debugger<'a> {
         }
         let scene = self.timeline.player.scene();
         self.interests.pid = pid.or(scene.observer.space().1.pid.filter(|_| scene.command_start.is_some()));
+        let of_kernel = self.files.architecture_of_kernel();
+        self.architecture = match (scene.machine.ring(), scene.machine.bitness()) {
+            (Ring::Kernel, _) => of_kernel,
+            (Ring::User, 64) => Architecture::Wide,
+            (Ring::User, _) => Architecture::I386,
+        };
+        self.interests.hides_kernel =
+            (self.architecture, of_kernel) == (Architecture::I386, Architecture::Wide);
         self.refresh_libraries().map(drop)
     }
 
@@ -153,7 +165,7 @@ impl<'a> Debugger<'a> {
         let mapped = scene.mapped_code(threads.iter().copied().find(is_own).unwrap_or(threads[0]))?;
         let known = Known {
             space: Some(scene.observer.space().0),
-            libraries: self.files.list(&mapped, &scene.observer.kernel_modules()?),
+            libraries: self.files.list(self.architecture, &mapped, &scene.observer.kernel_modules()?),
             ranges: mapped.into_iter().map(|(range, _)| range).collect(),
             kernel_modules: scene.observer.kernel_modules_loaded(),
         };

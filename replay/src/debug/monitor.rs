@@ -5,6 +5,7 @@ use reports::text::printable;
 use tracer::Ring;
 
 use super::Debugger;
+use super::registers::Architecture;
 use crate::Error;
 
 const HELP: &str = "\
@@ -69,6 +70,10 @@ impl Debugger<'_> {
         let pid = space.pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default();
         let remark =
             if self.interests.follows(&scene) { "" } else { ", which is not followed; see `monitor follow`" };
-        format!("moment {moment}: in {ring} of {}{pid}{remark}", printable(&space.command))
+        let is_foreign = scene.machine.ring() == Ring::User
+            && (scene.machine.bitness() == 64) != (self.architecture == Architecture::Wide);
+        let advice =
+            if is_foreign { "; its code has another bitness, so start again with --at here" } else { "" };
+        format!("moment {moment}: in {ring} of {}{pid}{remark}{advice}", printable(&space.command))
     }
 }

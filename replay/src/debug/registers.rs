@@ -1,7 +1,6 @@
 //! The registers as gdb knows them. One table gives both their description and their values.
 
 use std::fmt::Write;
-use std::sync::LazyLock;
 
 use gdbstub::arch::{Arch, Registers};
 use tracer::{AllRegisters, Gpr};
@@ -24,6 +23,14 @@ const VECTOR_TYPE: &str = r#"<vector id="floats" type="ieee_single" count="4"/><
 <field name="v16_int8" type="bytes"/><field name="v8_int16" type="words"/><field name="v4_int32" type="ints"/>
 <field name="v2_int64" type="longs"/><field name="uint128" type="uint128"/></union>"#;
 
+/// gdb has one for a whole session, and reads only files of that class.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Architecture {
+    #[default]
+    Wide,
+    I386,
+}
+
 struct Register {
     name: String,
     kind: &'static str,
@@ -33,7 +40,10 @@ struct Register {
 }
 
 /// Each of gdb's features, with its types and registers.
-fn features(all: &AllRegisters) -> [(&'static str, &'static str, Vec<Register>); 5] {
+fn features(
+    all: &AllRegisters,
+    architecture: Architecture,
+) -> [(&'static str, &'static str, Vec<Register>); 5] {
     use Gpr::*;
     let register = |name: &str, kind, value: &[u8]| Register {
         name: name.to_owned(),
@@ -41,18 +51,29 @@ fn features(all: &AllRegisters) -> [(&'static str, &'static str, Vec<Register>);
         value: value.to_vec(),
         is_saved: false,
     };
-    let word = |name: &str, kind, value: u64| register(name, kind, &value.to_le_bytes());
+    let (size, integer, unsigned, prefix, count) = match architecture {
+        Architecture::Wide => (8, "int64", "uint64", "r", 16),
+        Architecture::I386 => (4, "int32", "uint32", "e", 8),
+    };
+    let word = |name: &str, kind, value: u64| register(name, kind, &value.to_le_bytes()[..size]);
     let half = |name: &str, value: u64| register(name, "int32", &value.to_le_bytes()[..4]);
     let field = |offset: usize, size: usize| {
         all.legacy[offset..][..size].iter().rfold(0, |value, &byte| value << 8 | u64::from(byte))
     };
 
-    let general = [Rax, Rbx, Rcx, Rdx, Rsi, Rdi, Rbp, Rsp, R8, R9, R10, R11, R12, R13, R14, R15].map(|it| {
-        let kind = if matches!(it, Rbp | Rsp) { "data_ptr" } else { "int64" };
-        word(&format!("{it:?}").to_lowercase(), kind, all.general[it as usize])
-    });
-    let mut core = Vec::from(general);
-    core.extend([word("rip", "code_ptr", all.ip), Register { kind: "eflags", ..half("eflags", all.flags) }]);
+    let general = match architecture {
+        Architecture::Wide => {
+            &[Rax, Rbx, Rcx, Rdx, Rsi, Rdi, Rbp, Rsp, R8, R9, R10, R11, R12, R13, R14, R15][..]
+        }
+        Architecture::I386 => &[Rax, Rcx, Rdx, Rbx, Rsp, Rbp, Rsi, Rdi],
+    };
+    let describe = |&it: &Gpr| {
+        let kind = if matches!(it, Rbp | Rsp) { "data_ptr" } else { integer };
+        word(&format!("{prefix}{}", &format!("{it:?}")[1..]), kind, all.general[it as usize])
+    };
+    let mut core: Vec<_> = general.iter().map(describe).collect();
+    core.push(word(&format!("{prefix}ip"), "code_ptr", all.ip));
+    core.push(Register { kind: "eflags", ..half("eflags", all.flags) });
     core.extend(
         [("cs", 1), ("ss", 2), ("ds", 3), ("es", 0), ("fs", 4), ("gs", 5)]
             .map(|(name, it)| half(name, all.selectors[it].into())),
@@ -69,20 +90,20 @@ fn features(all: &AllRegisters) -> [(&'static str, &'static str, Vec<Register>);
         [("fioff", field(8, 4)), ("foseg", field(20, 4)), ("fooff", field(16, 4)), ("fop", field(6, 2))];
     core.extend(x87.into_iter().chain(pointers).map(|(name, value)| half(name, value)));
 
-    let vectors = || all.vectors.iter().enumerate();
+    let vectors = || all.vectors.iter().enumerate().take(count);
     let low = vectors().map(|(number, it)| register(&format!("xmm{number}"), "vector", &it[..16]));
     let high = vectors().map(|(number, it)| register(&format!("ymm{number}h"), "uint128", &it[16..]));
     let control = ["cr0", "cr2", "cr3", "cr4"]
         .into_iter()
         .zip(all.control)
-        .map(|(name, value)| word(name, "uint64", value));
+        .map(|(name, value)| word(name, unsigned, value));
     [
         ("org.gnu.gdb.i386.core", FLAGS_TYPE, core),
         ("org.gnu.gdb.i386.sse", VECTOR_TYPE, low.chain([half("mxcsr", field(MXCSR, 4))]).collect()),
         (
             "org.gnu.gdb.i386.segments",
             "",
-            vec![word("fs_base", "int64", all.fs_base), word("gs_base", "int64", all.gs_base)],
+            vec![word("fs_base", integer, all.fs_base), word("gs_base", integer, all.gs_base)],
         ),
         ("org.gnu.gdb.i386.avx", "", high.collect()),
         ("ringcov.control", "", control.collect()),
@@ -90,7 +111,7 @@ fn features(all: &AllRegisters) -> [(&'static str, &'static str, Vec<Register>);
 }
 
 /// Without an operating system, gdb takes its libraries from our list, and not from the guest's loader.
-static DESCRIPTION: LazyLock<String> = LazyLock::new(|| {
+pub(super) fn description(architecture: Architecture) -> String {
     let (general, selectors, control, vectors) = Default::default();
     let any = AllRegisters {
         general,
@@ -103,9 +124,9 @@ static DESCRIPTION: LazyLock<String> = LazyLock::new(|| {
         legacy: [0; 512],
         vectors,
     };
-    let mut text =
-        "<target version=\"1.0\"><architecture>i386:x86-64</architecture><osabi>none</osabi>".to_owned();
-    for (feature, types, registers) in features(&any) {
+    let name = if architecture == Architecture::Wide { "i386:x86-64" } else { "i386" };
+    let mut text = format!("<target version=\"1.0\"><architecture>{name}</architecture><osabi>none</osabi>");
+    for (feature, types, registers) in features(&any, architecture) {
         let _ = write!(text, "<feature name=\"{feature}\">{types}");
         for Register { name, kind, value, .. } in registers {
             let _ = write!(text, "<reg name=\"{name}\" bitsize=\"{}\" type=\"{kind}\"/>", 8 * value.len());
@@ -113,7 +134,7 @@ static DESCRIPTION: LazyLock<String> = LazyLock::new(|| {
         text += "</feature>";
     }
     text + "</target>"
-});
+}
 
 /// A byte is `None` where it is not known.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -123,11 +144,15 @@ pub(super) struct Values {
 }
 
 impl Values {
-    pub(super) fn new(all: &AllRegisters, is_running: bool) -> Self {
-        let registers = features(all).into_iter().flat_map(|(.., registers)| registers);
+    pub(super) fn new(all: &AllRegisters, is_running: bool, architecture: Architecture) -> Self {
+        let registers = features(all, architecture).into_iter().flat_map(|(.., registers)| registers);
         let bytes = registers
             .flat_map(|it| it.value.into_iter().map(move |byte| (is_running || it.is_saved).then_some(byte)));
         Self { ip: all.ip, bytes: bytes.collect() }
+    }
+
+    pub(super) fn forget(&mut self) {
+        self.bytes.fill(None);
     }
 }
 
@@ -155,8 +180,4 @@ impl Arch for X86 {
     type Registers = Values;
     type BreakpointKind = usize;
     type RegId = ();
-
-    fn target_description_xml() -> Option<&'static str> {
-        Some(&DESCRIPTION)
-    }
 }

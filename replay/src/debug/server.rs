@@ -24,11 +24,14 @@ use gdbstub::target::ext::breakpoints::{
 use gdbstub::target::ext::exec_file::{ExecFile, ExecFileOps};
 use gdbstub::target::ext::libraries::{Libraries, LibrariesOps};
 use gdbstub::target::ext::monitor_cmd::{ConsoleOutput, MonitorCmd, MonitorCmdOps, outputln};
+use gdbstub::target::ext::target_description_xml_override::{
+    TargetDescriptionXmlOverride, TargetDescriptionXmlOverrideOps,
+};
 use gdbstub::target::{Target, TargetError, TargetResult};
 use guest::linux::ThreadId;
-use tracer::{PAGE_SIZE, VirtualAddress, Watchpoint};
+use tracer::{PAGE_SIZE, Ring, VirtualAddress, Watchpoint};
 
-use super::registers::{Values, X86};
+use super::registers::{Architecture, Values, X86, description};
 use super::{Debugger, Halt};
 use crate::Error;
 
@@ -224,6 +227,12 @@ impl Target for Session<'_> {
         Some(self)
     }
 
+    fn support_target_description_xml_override(
+        &mut self,
+    ) -> Option<TargetDescriptionXmlOverrideOps<'_, Self>> {
+        Some(self)
+    }
+
     fn support_exec_file(&mut self) -> Option<ExecFileOps<'_, Self>> {
         Some(self)
     }
@@ -240,16 +249,23 @@ impl Target for Session<'_> {
 /// The past cannot be changed.
 impl MultiThreadBase for Session<'_> {
     fn read_registers(&mut self, values: &mut Values, tid: Tid) -> TargetResult<(), Self> {
+        let (architecture, hides_kernel) = (self.debugger.architecture, self.debugger.interests.hides_kernel);
         let (thread, scene) = (self.thread(tid), self.debugger.timeline.player.scene());
         let cpu = scene.observer.cpu_of(thread).map(|(cpu, _)| cpu);
         let mut all = scene.machine.registers_of(cpu.unwrap_or(scene.machine.cpu()));
-        if cpu.is_none() {
+        let is_running = cpu.is_some() && !(hides_kernel && depth_of(thread, &scene).0);
+        if !is_running {
             scene
                 .observer
                 .read_user_registers(scene.machine, thread, &mut all)
                 .ok_or(TargetError::NonFatal)?;
         }
-        *values = Values::new(&all, cpu.is_some());
+        *values = Values::new(&all, is_running, architecture);
+        // Half of each would be taken for the whole.
+        let is_wide = |cpu| scene.machine.bitness_of(cpu) == 64;
+        if architecture == Architecture::I386 && is_running && cpu.is_some_and(is_wide) {
+            values.forget();
+        }
         Ok(())
     }
 
@@ -401,7 +417,20 @@ impl ExecFile for Session<'_> {
         length: usize,
         buffer: &mut [u8],
     ) -> TargetResult<usize, Self> {
-        Ok(copy_part(self.debugger.files.program().as_os_str().as_encoded_bytes(), offset, length, buffer))
+        let program = self.debugger.files.program(self.debugger.architecture);
+        Ok(copy_part(program.as_os_str().as_encoded_bytes(), offset, length, buffer))
+    }
+}
+
+impl TargetDescriptionXmlOverride for Session<'_> {
+    fn target_description_xml(
+        &self,
+        _: &[u8],
+        offset: u64,
+        length: usize,
+        buffer: &mut [u8],
+    ) -> TargetResult<usize, Self> {
+        Ok(copy_part(description(self.debugger.architecture).as_bytes(), offset, length, buffer))
     }
 }
 

@@ -15,13 +15,15 @@ use reports::ExecutedModule;
 use symbols::{ElfLayout, FileBytes};
 use tempfile::TempDir;
 
+use super::registers::Architecture;
+
 const SCRIPT: &str = "start.gdb";
 const AFTER_MONITOR: &str = "after-monitor.gdb";
 
 pub struct SymbolFiles {
     folder: TempDir,
-    /// Each with its link, and the link-time address of its first segment.
-    modules: Vec<(Module, PathBuf, u64)>,
+    /// Each with its link, the link-time address of its first segment, and its class.
+    modules: Vec<(Module, PathBuf, u64, Architecture)>,
     kernel_slide: u64,
 }
 
@@ -71,15 +73,25 @@ impl SymbolFiles {
                 module.clone(),
                 path,
                 layout.segments.first().map_or(0, |segment| segment.address),
+                if layout.is_64_bit { Architecture::Wide } else { Architecture::I386 },
             ));
         }
-        fs::write(files.program(), super::entry_frames::build(&kernel.image().elf_bytes(), kernel_slide))?;
+        fs::write(files.program(Architecture::I386), super::entry_frames::empty_32_bit_program())?;
+        fs::write(
+            files.program(Architecture::Wide),
+            super::entry_frames::build(&kernel.image().elf_bytes(), kernel_slide),
+        )?;
         files.write_script(executed, cache)?;
         files.after_monitor(false).map(|()| files)
     }
 
-    pub(super) fn program(&self) -> PathBuf {
-        self.folder.path().join("guest")
+    pub(super) fn program(&self, architecture: Architecture) -> PathBuf {
+        self.folder.path().join(if architecture == Architecture::Wide { "guest" } else { "guest32" })
+    }
+
+    pub(super) fn architecture_of_kernel(&self) -> Architecture {
+        let kernel = self.modules.iter().find(|known| known.0.kind == ModuleKind::Kernel);
+        kernel.map_or(Architecture::Wide, |known| known.3)
     }
 
     pub fn socket(&self) -> PathBuf {
@@ -134,14 +146,17 @@ impl SymbolFiles {
     /// The program comes first and the kernel last, which is the order in which gdb looks for a name.
     pub(super) fn list(
         &self,
+        architecture: Architecture,
         mapped: &[(Range<u64>, Location)],
         kernel_modules: &[(Module, Vec<u64>)],
     ) -> String {
-        let find = |module: &Module| self.modules.iter().find(|known| known.0.is_same_code(module));
+        let readable = || self.modules.iter().filter(|known| known.3 == architecture);
+        let find = |module: &Module| readable().find(|known| known.0.is_same_code(module));
         let mut entries = Vec::new();
         for (range, start) in mapped {
             let base = |first: u64| range.start.wrapping_sub(start.address).wrapping_add(first);
-            entries.extend(find(&start.module).map(|(_, path, first)| (path, "segment", vec![base(*first)])));
+            entries
+                .extend(find(&start.module).map(|(_, path, first, _)| (path, "segment", vec![base(*first)])));
         }
         entries.dedup();
         entries.extend(
@@ -149,9 +164,9 @@ impl SymbolFiles {
                 .iter()
                 .filter_map(|(module, sections)| Some((&find(module)?.1, "section", sections.clone()))),
         );
-        let kernel = self.modules.iter().find(|known| known.0.kind == ModuleKind::Kernel);
+        let kernel = readable().find(|known| known.0.kind == ModuleKind::Kernel);
         entries.extend(
-            kernel.map(|(_, path, first)| (path, "segment", vec![first.wrapping_add(self.kernel_slide)])),
+            kernel.map(|(_, path, first, _)| (path, "segment", vec![first.wrapping_add(self.kernel_slide)])),
         );
 
         let mut text = "<library-list>".to_owned();

@@ -165,6 +165,7 @@ impl<'a> Code<'a> {
         let (instruction, is_selected) =
             (Site::decode(bytes, address), self.module(module).selects(symbol_address));
         let (flow, source) = (Flow::of(&instruction), OnceCell::new());
+        let word = bytes.map_or_else(|| self.module(module).usual_bitness(), |bytes| bytes.bitness()) / 8;
         let id = SiteId(self.sites.len().try_into().expect("memory runs out before the numbers do"));
         self.sites.push(Site {
             module,
@@ -176,6 +177,7 @@ impl<'a> Code<'a> {
             instruction,
             flow,
             popped: instruction.stack_pointer_increment().unsigned_abs(),
+            word,
             source,
         });
         self.by_place.insert((label, offset, bytes), id);

@@ -66,6 +66,11 @@ impl Module {
         if Self::is_in_kernel(&self.module) { Ring::Kernel } else { Ring::User }
     }
 
+    /// For a place whose instruction is not at hand.
+    pub(super) fn usual_bitness(&self) -> u8 {
+        if self.layout.is_64_bit || self.layout.segments.is_empty() { 64 } else { 32 }
+    }
+
     pub(crate) fn is_selected(&self) -> bool {
         !self.selected.is_empty()
     }

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind};
 use symbols::SourceLine;
 use tracer::InstructionBytes;
 
@@ -20,7 +20,7 @@ pub(crate) enum Flow {
     SystemCall,
     /// `int` and its kin.
     Interrupt,
-    /// `sysret` or `iret`.
+    /// `sysret`, `sysexit` or `iret`.
     SystemReturn,
 }
 
@@ -28,8 +28,11 @@ impl Flow {
     pub(crate) fn of(instruction: &Instruction) -> Self {
         use Mnemonic::*;
         match (instruction.mnemonic(), instruction.flow_control()) {
-            (Syscall, _) => Self::SystemCall,
-            (Sysret | Sysretq | Iret | Iretd | Iretq, _) => Self::SystemReturn,
+            (Syscall | Sysenter, _) => Self::SystemCall,
+            (Sysret | Sysretq | Sysexit | Sysexitq | Iret | Iretd | Iretq, _) => Self::SystemReturn,
+            // Where a far branch leads depends on a descriptor.
+            _ if instruction.is_jmp_far() => Self::IndirectJump,
+            _ if instruction.is_call_far() => Self::IndirectCall,
             (_, FlowControl::ConditionalBranch) => Self::Conditional,
             (_, FlowControl::UnconditionalBranch) => Self::Jump,
             (_, FlowControl::IndirectBranch) => Self::IndirectJump,
@@ -61,6 +64,8 @@ pub(crate) struct Site {
     pub(crate) flow: Flow,
     /// What a return takes from the stack.
     pub(super) popped: u32,
+    /// The size of a return address here.
+    pub(super) word: u8,
     pub(super) source: OnceCell<Source>,
 }
 
@@ -74,7 +79,7 @@ pub(crate) struct Source {
 impl Site {
     pub(super) fn decode(bytes: Option<InstructionBytes>, address: u64) -> Instruction {
         let decode = |bytes: InstructionBytes| {
-            Decoder::with_ip(64, bytes.as_slice(), address, DecoderOptions::NONE).decode()
+            Decoder::with_ip(bytes.bitness().into(), bytes.as_slice(), address, DecoderOptions::NONE).decode()
         };
         bytes.map(decode).unwrap_or_default()
     }
@@ -82,7 +87,14 @@ impl Site {
     /// Of a direct branch that runs at `ip`.
     #[inline]
     pub(crate) fn target_from(&self, ip: u64) -> u64 {
-        ip.wrapping_add(self.instruction.near_branch64().wrapping_sub(self.address))
+        let distance = self.instruction.near_branch64().wrapping_sub(self.address);
+        let unused = match self.instruction.op0_kind() {
+            OpKind::NearBranch16 => 48,
+            OpKind::NearBranch32 => 32,
+            _ => 0,
+        };
+        let target = ip.wrapping_add_signed((distance << unused).cast_signed() >> unused);
+        target & u64::MAX >> unused.min(32)
     }
 
     #[inline]

@@ -208,7 +208,7 @@ impl<'v, 's, 'a> View<'v, 's, 'a> {
         let read = |bytes: &mut [u8]| {
             machine
                 .read_virtual(machine.cr3(), VirtualAddress(ip), bytes)
-                .map(|()| InstructionBytes::new(bytes))
+                .map(|()| InstructionBytes::new(bytes, machine.bitness()))
         };
         self.site_with(machine.ring(), ip, bytes.and_then(read))
     }

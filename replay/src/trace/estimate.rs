@@ -29,7 +29,7 @@ impl Estimate {
                 let in_file = || module.layout.bytes_at(module.file.image.as_ref()?, row.address);
                 let bytes =
                     row.bytes.as_ref().map(|bytes| bytes.as_slice()).or_else(in_file).unwrap_or_default();
-                let instruction = Decoder::new(64, bytes, DecoderOptions::NONE).decode();
+                let instruction = Decoder::new(row.bitness.into(), bytes, DecoderOptions::NONE).decode();
                 let accesses =
                     info.info(&instruction).used_memory().iter().map(|memory| match memory.access() {
                         OpAccess::None | OpAccess::NoMemAccess => 0,

@@ -70,6 +70,7 @@ impl<'a> Code<'a> {
             count: row.count,
             taken: row.taken,
             length: row.length,
+            bitness: Some(row.bitness),
             is_patched: self.is_patched(row),
         };
         let mut executed: Vec<_> = self.rows.iter().filter(|row| row.count > 0).map(convert).collect();

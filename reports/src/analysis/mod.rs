@@ -180,12 +180,6 @@ impl Analysed<'_> {
                 || self.selects_file(self.symbols.line_at(address).map(|line| line.file)))
     }
 
-    /// Code without an ELF file is taken for 64-bit.
-    pub(crate) fn bitness(&self) -> u32 {
-        let layout = &self.symbols.layout;
-        if layout.is_64_bit || layout.segments.is_empty() { 64 } else { 32 }
-    }
-
     pub(crate) fn is_within(&self, address: u64) -> bool {
         self.within.as_ref().is_none_or(|ranges| {
             ranges

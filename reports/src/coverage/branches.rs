@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use symbols::{FileId, Span, Symbols};
 
 use super::counts::Counts;
+use super::modes::Modes;
 use super::tally::lies_within;
 use super::{BranchCoverage, Executed, InstructionCoverage};
 
@@ -21,6 +22,7 @@ pub(super) struct Decoded {
 
 /// In parts, by address.
 pub(super) fn find(symbols: &Symbols, executed: &[Executed], within: Option<&[Range<u64>]>) -> Vec<Decoded> {
+    let modes = Modes::new(symbols, executed);
     let in_spans = |spans: &[Span]| {
         let mut counts = Counts::new(executed);
         let mut found = Decoded::default();
@@ -40,8 +42,8 @@ pub(super) fn find(symbols: &Symbols, executed: &[Executed], within: Option<&[Ra
                 None => found.instructions.push((file, InstructionCoverage { line, hit, all: 1 })),
             }
         };
-        for run in spans.chunk_by(|a, b| a.end() == b.address) {
-            for_each_instruction(symbols, run, &mut visit);
+        for run in spans.chunk_by(|a, b| a.end() == b.address && modes.of(a) == modes.of(b)) {
+            for_each_instruction(symbols, run, modes.of(&run[0]), &mut visit);
         }
         found
     };
@@ -50,11 +52,15 @@ pub(super) fn find(symbols: &Symbols, executed: &[Executed], within: Option<&[Ra
 
 /// `spans` follow each other without a gap. Decoding starts anew at each, so data among the
 /// instructions spoils no more than its own span.
-fn for_each_instruction(symbols: &Symbols, spans: &[Span], mut visit: impl FnMut(&Span, &Instruction)) {
+fn for_each_instruction(
+    symbols: &Symbols,
+    spans: &[Span],
+    bitness: u8,
+    mut visit: impl FnMut(&Span, &Instruction),
+) {
     let start = spans[0].address;
     let Some(code) = symbols.code_at(start) else { return };
-    let bits = if symbols.layout.is_64_bit { 64 } else { 32 };
-    let mut decoder = Decoder::new(bits, code, DecoderOptions::NONE);
+    let mut decoder = Decoder::new(bitness.into(), code, DecoderOptions::NONE);
     let mut instruction = Instruction::default();
     for span in spans {
         let offset = usize::try_from(span.address - start).unwrap_or(usize::MAX);

@@ -8,6 +8,7 @@ mod branches;
 mod counts;
 mod join;
 mod merge;
+mod modes;
 mod probe;
 mod profile;
 mod tally;
@@ -30,6 +31,8 @@ pub struct Executed {
     pub taken: Option<u64>,
     /// In bytes; 0 if unknown.
     pub length: u8,
+    /// `None` stands for that of the file's class.
+    pub bitness: Option<u8>,
     /// Its bytes were not the file's.
     pub is_patched: bool,
 }

@@ -164,6 +164,6 @@ fn function_of<'a>((module, address): Found<'a>) -> (Cow<'a, str>, Option<FileId
 fn jump_target(module: &Analysed, row: &Instruction) -> Option<u64> {
     let in_file = || module.symbols.code_at(module.code.symbol_address(row.section, row.address));
     let bytes = row.bytes.as_ref().map(|bytes| bytes.as_slice()).or_else(in_file)?;
-    let target = Decoder::with_ip(module.bitness(), bytes, row.address, DecoderOptions::NONE).decode();
+    let target = Decoder::with_ip(row.bitness.into(), bytes, row.address, DecoderOptions::NONE).decode();
     Some(target.near_branch_target()).filter(|&target| target != 0)
 }

@@ -60,7 +60,7 @@ struct Region {
 fn log(module: &Analysed, name: &str) -> io::Result<Vec<u8>> {
     let image = image_range(&module.symbols.layout);
     let mut regions = BTreeMap::<_, Region>::new();
-    for block in blocks(&module.code, module.bitness(), |address| module.symbols.code_at(address)) {
+    for block in blocks(&module.code, |address| module.symbols.code_at(address)) {
         for skipped in (0..block.size).step_by(u16::MAX.into()) {
             let size = u16::try_from(block.size - skipped).unwrap_or(u16::MAX);
             let address = module.code.symbol_address(block.section, block.address).wrapping_add(skipped);

@@ -86,7 +86,8 @@ fn decode(
     let own = instruction.bytes.as_ref().map(|bytes| bytes.as_slice());
     let bytes = own.or_else(|| symbols.code_at(place(instruction.address)))?;
     let decoded =
-        Decoder::with_ip(module.bitness(), bytes, instruction.address, DecoderOptions::NONE).decode();
+        Decoder::with_ip(instruction.bitness.into(), bytes, instruction.address, DecoderOptions::NONE)
+            .decode();
     if decoded.is_invalid() {
         return None;
     }

@@ -143,7 +143,7 @@ impl<'a> Pieces<'a> {
         }
         let mut nameless = Vec::new();
         if has_nameless_code {
-            nameless = blocks(code, module.bitness(), |address| symbols.code_at(address));
+            nameless = blocks(code, |address| symbols.code_at(address));
             nameless.retain(|it| symbols.function_at(code.symbol_address(it.section, it.address)).is_none());
         }
         let block = |it: crate::blocks::Block| {

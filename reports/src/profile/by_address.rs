@@ -54,11 +54,10 @@ pub(super) fn blocks(selection: &Selection, resources: &Resources) -> Result<Tab
                 "the code of {name} is not at hand, so its blocks end only at conditional jumps and changes of count"
             )));
         }
-        let bitness = if layout.as_ref().is_none_or(|layout| layout.is_64_bit) { 64 } else { 32 };
         let layout = layout.unwrap_or_default();
         let code = Code::new(code.module, code.rows, &layout);
         let module = Cell::text(&code.module.name);
-        for block in crate::blocks::blocks(&code, bitness, |address| layout.bytes_at(image, address)) {
+        for block in crate::blocks::blocks(&code, |address| layout.bytes_at(image, address)) {
             table.push([
                 Cell::Count(block.instructions),
                 Cell::Count(block.count),

@@ -117,6 +117,7 @@ fn a_patch_counts_for_the_statements_that_it_covers() {
         count,
         taken: None,
         length: patch.unwrap_or(1),
+        bitness: None,
         is_patched: patch.is_some(),
     };
     // The file's code ran once. Then two nops became one, and the jump became a nop.

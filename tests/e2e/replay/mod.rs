@@ -17,7 +17,7 @@ fn crash(words: &[&str]) -> Project {
 
 /// Runs `ringcov debug OPTIONS…` with a gdb that reads `commands`, and returns all that it printed.
 #[track_caller]
-fn debug(project: &Project, options: &str, commands: &[&str]) -> String {
+pub(crate) fn debug(project: &Project, options: &str, commands: &[&str]) -> String {
     let mut command = project.command("sh");
     command
         .args(["-c", "exec \"$@\" 2>&1", "sh", RINGCOV, "debug"])
@@ -29,7 +29,7 @@ fn debug(project: &Project, options: &str, commands: &[&str]) -> String {
 
 /// Asserts that the text has the parts, in their order.
 #[track_caller]
-fn assert_in_order(text: &str, parts: &[&str]) {
+pub(crate) fn assert_in_order(text: &str, parts: &[&str]) {
     let mut rest = text;
     for part in parts {
         rest = rest.split_once(part).unwrap_or_else(|| panic!("{part:?} is not in its place in:\n{text}")).1;

@@ -31,7 +31,7 @@ fn stacks() -> Project {
 impl Project {
     /// The rows of `ringcov LINE`, whose words have no spaces.
     #[track_caller]
-    fn query(&self, line: &str) -> Vec<Value> {
+    pub(crate) fn query(&self, line: &str) -> Vec<Value> {
         self.rows(&line.split_whitespace().collect::<Vec<_>>())
     }
 

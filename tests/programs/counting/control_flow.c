@@ -50,6 +50,10 @@ int main(void) {
 
 #ifdef FREESTANDING
 __attribute__((force_align_arg_pointer)) void _start(void) {
+#ifdef __i386__
+    __asm__ volatile("int $0x80" : : "a"(252), "b"(main()));
+#else
     __asm__ volatile("syscall" : : "a"(231), "D"(main()));
+#endif
 }
 #endif

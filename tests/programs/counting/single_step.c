@@ -16,14 +16,15 @@ static long counts[SPAN], taken[SPAN];
 static char is_conditional[SPAN];
 static pid_t child;
 
-static uint64_t loaded_entry(void) {
+/* `word` is the size of the program's addresses. */
+static uint64_t loaded_entry(size_t word) {
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/auxv", child);
     FILE *file = fopen(path, "r");
-    Elf64_auxv_t item;
-    while (file && fread(&item, sizeof item, 1, file))
-        if (item.a_type == AT_ENTRY)
-            return item.a_un.a_val;
+    uint64_t type = 0, value = 0;
+    while (file && fread(&type, word, 1, file) && fread(&value, word, 1, file))
+        if (type == AT_ENTRY)
+            return value;
     errx(1, "no entry point in %s", path);
 }
 
@@ -52,6 +53,9 @@ int main(int argc, char **argv) {
     FILE *program = argc == 2 ? fopen(argv[1], "r") : NULL;
     if (!program || !fread(&header, sizeof header, 1, program))
         errx(1, "usage: single_step PROGRAM");
+    size_t word = header.e_ident[EI_CLASS] == ELFCLASS32 ? 4 : 8;
+    if (word == 4)
+        header.e_entry &= UINT32_MAX;
     if ((child = fork()) == 0) {
         ptrace(PTRACE_TRACEME, 0, 0, 0);
         execv(argv[1], argv + 1);
@@ -61,7 +65,7 @@ int main(int argc, char **argv) {
 
     /* The dynamic loader runs at full speed. */
     struct user_regs_struct registers;
-    uint64_t entry = loaded_entry(), original = ptrace(PTRACE_PEEKTEXT, child, entry, 0);
+    uint64_t entry = loaded_entry(word), original = ptrace(PTRACE_PEEKTEXT, child, entry, 0);
     ptrace(PTRACE_POKETEXT, child, entry, 0xcc);
     resume(PTRACE_CONT, &registers);
     ptrace(PTRACE_POKETEXT, child, entry, original);

@@ -84,7 +84,7 @@ impl<'a> CountedPage<'a> {
             }
         }
         for (instruction, tally) in &self.singles {
-            let mut bytes = [instruction.bytes.len; 16];
+            let mut bytes = [instruction.bytes.bitness_and_len; 16];
             bytes[..15].copy_from_slice(&instruction.bytes.bytes);
             words.extend(bytes.as_chunks().0.iter().map(|&half| u64::from_le_bytes(half)));
             words.extend([instruction.offset.into(), tally.count, tally.taken, tally.faults]);

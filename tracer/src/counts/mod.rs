@@ -28,24 +28,30 @@ impl CodeLabel {
     }
 }
 
-/// An instruction's bytes as they were executed.
+/// An instruction's bytes as they were executed, with the mode that gave them their meaning.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct InstructionBytes {
     bytes: [u8; 15],
-    len: u8,
+    /// The bitness is a multiple of 16, so the length fits below it.
+    bitness_and_len: u8,
 }
 
 impl InstructionBytes {
-    /// Takes at most 15 bytes.
-    pub fn new(code: &[u8]) -> Self {
+    /// Takes at most 15 bytes, and a bitness of 16, 32 or 64.
+    pub fn new(code: &[u8], bitness: u32) -> Self {
         let mut bytes = [0; 15];
         bytes[..code.len()].copy_from_slice(code);
-        Self { bytes, len: code.len() as u8 }
+        Self { bytes, bitness_and_len: bitness as u8 | code.len() as u8 }
     }
 
     #[inline]
     pub fn as_slice(&self) -> &[u8] {
-        &self.bytes[..usize::from(self.len)]
+        &self.bytes[..usize::from(self.bitness_and_len & 15)]
+    }
+
+    #[inline]
+    pub fn bitness(&self) -> u8 {
+        self.bitness_and_len & !15
     }
 }
 

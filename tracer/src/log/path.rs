@@ -76,8 +76,6 @@ pub(crate) struct RegisterSlot {
 pub struct LoggedPath {
     pub label: CodeLabel,
     pub ring: Ring,
-    /// 16, 32 or 64.
-    pub bitness: u32,
     pub physical_page: PhysicalAddress,
     pub instructions: Vec<LoggedInstruction>,
     /// In order. A record may have [others](super::Ran::other_accesses).
@@ -91,18 +89,11 @@ pub struct LoggedPath {
 }
 
 impl LoggedPath {
-    pub(crate) fn new(
-        number: u32,
-        label: CodeLabel,
-        ring: Ring,
-        bits: u8,
-        physical_page: PhysicalAddress,
-    ) -> Self {
+    pub(crate) fn new(number: u32, label: CodeLabel, ring: Ring, physical_page: PhysicalAddress) -> Self {
         let (instructions, accesses, registers, stack, target) = Default::default();
         Self {
             label,
             ring,
-            bitness: bits.into(),
             physical_page,
             instructions,
             number,

@@ -166,7 +166,7 @@ impl Machine {
             return number;
         }
         let mut path =
-            LoggedPath::new(logged.next_number(), label, ring, bits, self.core.ram.physical_address(frame));
+            LoggedPath::new(logged.next_number(), label, ring, self.core.ram.physical_address(frame));
         let info = &mut self.logger.as_mut().expect("it is on").info;
         for (registers, is_after) in logged.detail.registers(instruction, info).into_iter().zip([false, true])
         {

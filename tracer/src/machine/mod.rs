@@ -152,6 +152,11 @@ impl Machine {
         self.core.system.execution.bits.into()
     }
 
+    /// Whether the running code's offsets and its stack pointer are linear addresses.
+    pub fn is_flat(&self) -> bool {
+        self.core.system.execution.is_64() || self.core.system.execution.is_plain
+    }
+
     /// Instructions completed since power-on.
     pub fn instructions(&self) -> u64 {
         self.core.instructions

@@ -104,7 +104,7 @@ impl Decoded {
         }
         mode.model.adapt(&mut instruction);
         let class = classify(&instruction, mode);
-        let bytes = InstructionBytes::new(&code[..instruction.len()]);
+        let bytes = InstructionBytes::new(&code[..instruction.len()], decoder.bitness());
         Some(Self { instruction, class, bytes, taken: class == Class::Jump })
     }
 

@@ -15,9 +15,13 @@ use crate::support::layout::*;
 use crate::support::{GPRS, Guest, Way};
 
 const CODE_BYTES: usize = 0x2000;
+/// Ring 3's pages are there too, where an address that has been cut to 32 bits leads.
+const LOW_PAGES: u64 = 0;
+/// A conforming code segment of 16 bits, and a small data segment.
+const SHORT_SEGMENTS: [(u64, u64); 2] = [(0x53, 0x0000_9e00_0000_ffff), (0x5b, 0x0000_f200_8000_10ff)];
 
 /// Bytes as they come, or valid instructions with a leaning to the privileged ones.
-fn garbage(rng: &mut Rng, rare_forms: &[Code]) -> Vec<u8> {
+fn garbage(rng: &mut Rng, rare_forms: &[Code], bits: u32) -> Vec<u8> {
     let mut code = Vec::new();
     let share_of_noise = pick(rng, &[1, 3, 30]);
     while code.len() < CODE_BYTES {
@@ -27,11 +31,11 @@ fn garbage(rng: &mut Rng, rare_forms: &[Code]) -> Vec<u8> {
             code.extend(&bytes[..rng.usize(1..4)]);
         } else if one_in(rng, 4) {
             let form = pick(rng, rare_forms);
-            code.extend(forms::encode(rng, form));
+            code.extend(forms::encode(rng, form, bits.max(32)));
         } else {
             // Small displacements, mostly.
             bytes[3..].iter_mut().for_each(|byte| *byte &= if rng.bool() { 0 } else { 0x1f });
-            let instruction = Decoder::new(64, &bytes, 0).decode();
+            let instruction = Decoder::new(bits, &bytes, 0).decode();
             code.extend(&bytes[..if instruction.is_invalid() { 0 } else { instruction.len() }]);
         }
     }
@@ -46,17 +50,38 @@ fn register(rng: &mut Rng) -> u64 {
         0..4 => values::word(rng),
         4 if one_in(rng, 4) => pick(rng, &[APIC + 0x280, KERNEL + PAGE_TABLES, GDT, IDT, TSS]) + near,
         4 => pick(rng, &[0, KERNEL_CS, KERNEL_SS, USER_CS, USER_SS, 0x6e0, 0xc000_0100, 0x3f8]),
+        5 => pick(rng, &[KERNEL_CS_32, USER_CS_32, USER_SS, SHORT_SEGMENTS[0].0, SHORT_SEGMENTS[1].0]),
         _ => pick(rng, &places) + near,
     }
 }
 
 /// Everything that was seen of a run. After each stop, the code starts afresh somewhere else.
-fn history(way: Way, seed: u64, ring: Ring, code: &[u8]) -> Vec<String> {
+fn history(way: Way, seed: u64, ring: Ring, bits: u32, code: &[u8]) -> Vec<String> {
     let rng = &mut Rng::with_seed(seed);
     let mut guest = Guest::with(way, pick(rng, &[CpuModel::V2, CpuModel::V3, CpuModel::V3]), seed);
     guest.start_timer(rng.i32(200..5000));
     (0..32).for_each(|vector| guest.set_gate(vector, crate::support::INTERRUPT_GATE, 1));
-    let start = guest.load(ring, code);
+    SHORT_SEGMENTS
+        .iter()
+        .for_each(|&(selector, descriptor)| guest.write_word(GDT + (selector & !7), descriptor));
+    let mut start = guest.load(ring, code);
+    if bits != 64 {
+        for offset in (0..USER_STACK - USER_CODE).step_by(PAGE as usize) {
+            guest.map(LOW_PAGES + offset, (USER_FRAMES + offset) | pte::ALL);
+        }
+        start = LOW_PAGES + PAGE;
+        guest.write(start, code);
+        const MOVE_AX_TO_DATA_SEGMENTS: [u8; 6] = [0x8e, 0xc0, 0x8e, 0xd8, 0x8e, 0xe8];
+        guest.kernel(&code!(; mov eax, USER_SS as i32 ; .bytes MOVE_AX_TO_DATA_SEGMENTS)).unwrap();
+    }
+    let (code_selector, stack_selector) = match (bits, ring) {
+        (64, Ring::Kernel) => (KERNEL_CS, KERNEL_SS),
+        (32, Ring::Kernel) => (KERNEL_CS_32, KERNEL_SS),
+        (_, Ring::Kernel) => (SHORT_SEGMENTS[0].0 & !3, KERNEL_SS),
+        (64, Ring::User) => (USER_CS, USER_SS),
+        (32, Ring::User) => (USER_CS_32, USER_SS),
+        (_, Ring::User) => (SHORT_SEGMENTS[0].0, USER_SS),
+    };
     let mut history = Vec::new();
     for _ in 0..150 {
         let entry = start + rng.u64(..CODE_BYTES as u64);
@@ -70,9 +95,11 @@ fn history(way: Way, seed: u64, ring: Ring, code: &[u8]) -> Vec<String> {
         }
         guest.machine.set_rflags(rng.u64(..) & (flag::ARITHMETIC | flag::DIRECTION | flag::INTERRUPT) | 2);
         guest.jump(entry);
-        if guest.machine.ring() != ring {
+        if (guest.machine.ring(), guest.machine.bitness()) == (Ring::Kernel, 64)
+            && (ring, bits) != (Ring::Kernel, 64)
+        {
             let stack = guest.get(Gpr::Rsp);
-            let frame = [entry, USER_CS, guest.machine.rflags(), stack, USER_SS];
+            let frame = [entry, code_selector, guest.machine.rflags(), stack, stack_selector];
             guest.write(ENTRY_FRAME, frame.map(u64::to_le_bytes).as_flattened());
             guest.set(Gpr::Rsp, ENTRY_FRAME);
             guest.machine.set_rflags(2);
@@ -96,23 +123,23 @@ fn history(way: Way, seed: u64, ring: Ring, code: &[u8]) -> Vec<String> {
     history
 }
 
-fn compare_ways(ring: Ring) {
+fn compare_ways(ring: Ring, bits: u32, count: u64) {
     let is_rare = |code: &Code| {
         let form = code.op_code();
         let is_legacy = form.is_instruction() && code.encoding() == iced_x86::EncodingKind::Legacy;
         let is_special =
             code.is_privileged() || code.is_stack_instruction() || code.is_save_restore_instruction();
-        let is_decodable = form.intel_decoder64() && form.decoder_option() == 0 && !form.fwait();
-        is_legacy && is_special && form.mode64() && is_decodable && *code != Code::Hlt
+        let is_decodable = forms::exists(*code, bits.max(32)) && form.decoder_option() == 0 && !form.fwait();
+        is_legacy && is_special && is_decodable && !matches!(*code, Code::Hlt | Code::Popw_CS)
     };
     let rare_forms: Vec<_> = Code::values().filter(is_rare).collect();
-    for seed in seeds(100) {
-        let code = garbage(&mut Rng::with_seed(!seed), &rare_forms);
-        let stepped = history(Way::Stepped, seed, ring, &code);
+    for seed in seeds(count) {
+        let code = garbage(&mut Rng::with_seed(!seed), &rare_forms, bits);
+        let stepped = history(Way::Stepped, seed, ring, bits, &code);
         for way in
             [Way::Translated, [Way::Windowed, Way::Flushed, Way::Windowed, Way::Cramped][seed as usize % 4]]
         {
-            let other = history(way, seed, ring, &code);
+            let other = history(way, seed, ring, bits, &code);
             for (got, expected) in other.iter().zip(&stepped) {
                 assert_eq!(got, expected, "seed {seed}, {way:?}");
             }
@@ -123,10 +150,18 @@ fn compare_ways(ring: Ring) {
 
 #[test]
 fn garbage_in_ring_3_runs_the_same_in_every_way() {
-    compare_ways(Ring::User);
+    compare_ways(Ring::User, 64, 100);
 }
 
 #[test]
 fn garbage_in_ring_0_runs_the_same_in_every_way() {
-    compare_ways(Ring::Kernel);
+    compare_ways(Ring::Kernel, 64, 100);
+}
+
+#[test]
+fn garbage_of_16_and_32_bits_runs_the_same_in_every_way() {
+    for ring in [Ring::User, Ring::Kernel] {
+        compare_ways(ring, 32, 50);
+        compare_ways(ring, 16, 10);
+    }
 }

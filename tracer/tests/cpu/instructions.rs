@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use iced_x86::{Code, Instruction, Mnemonic};
+use iced_x86::{Code, Instruction, Mnemonic, RflagsBits};
 use tracer::Ring;
 
 use crate::oracle::{self, Arena, Case, Outcome, forms, run_on_host, single};
@@ -13,16 +13,32 @@ use crate::support::layout::vector;
 
 #[test]
 fn every_form_gives_the_hosts_result() {
+    use vector::*;
+    let (vectors, runs_by_addressing) = compare_forms(64, [24, 160]);
+    assert!(runs_by_addressing.iter().all(|&runs| runs > 3000), "{runs_by_addressing:?}");
+    assert_eq!(vectors, [DE, UD, SS, GP, PF, MF, XM].into());
+}
+
+#[test]
+fn every_form_of_32_bit_code_gives_the_hosts_result() {
+    use vector::*;
+    let (vectors, [in_tlb, _, in_windows]) = compare_forms(32, [10, 60]);
+    assert!(in_tlb > 3000 && in_windows > 3000, "{in_tlb} and {in_windows}");
+    assert_eq!(vectors, [DE, BR, UD, GP, PF, MF, XM].into());
+}
+
+/// Returns the exceptions that were met, and how many cases ran with each addressing.
+fn compare_forms(bits: u32, [few, many]: [u64; 2]) -> (BTreeSet<u64>, [u32; 3]) {
     let mut arenas = [Way::Translated, Way::Windowed, Way::Windowed].map(|way| Arena::new(way, 0));
     let mut failures = BTreeMap::new();
     let mut runs_by_addressing = [0; 3];
     let mut vectors = BTreeSet::new();
-    let forms = forms::comparable_forms();
-    assert!(forms.len() > 1800, "{}", forms.len());
+    let forms = forms::comparable_forms(bits);
+    assert!(forms.len() > 1700, "{}", forms.len());
     for form in forms {
         let mut completed = false;
-        for seed in seeds(if is_only_copied(form) { 24 } else { 160 }) {
-            let case = single::case(&mut Rng::with_seed(seed << 16 | form as u64), form);
+        for seed in seeds(if is_only_copied(form) { few } else { many }) {
+            let case = single::case(&mut Rng::with_seed(seed << 16 | form as u64), form, bits);
             let is_high = usize::from(case.arena() != oracle::ARENAS[0]);
             let arena = &mut arenas[if seed % 5 >= 3 { 1 + is_high } else { 0 }];
             arena.prepare_windows(&case);
@@ -42,21 +58,25 @@ fn every_form_gives_the_hosts_result() {
             runs_by_addressing[arena.guest.machine.addressing() as usize] += 1;
         }
         let always_faults = form.is_privileged() || form.flow_control() == iced_x86::FlowControl::Exception;
-        assert!(completed || always_faults, "no case of {form:?} completed on the host");
+        // Nothing is mapped where an address of 16 bits reaches.
+        let name = format!("{form:?}");
+        let is_short = name.ends_with("_16")
+            || ["Retnw", "Call_r", "Jmp_r"]
+                .iter()
+                .any(|it| name.starts_with(it) && (name.ends_with("16") || *it == "Retnw"));
+        assert!(completed || always_faults || is_short, "no case of {form:?} completed on the host");
         arenas.iter_mut().for_each(|arena| drop(arena.guest.harvest()));
     }
     let reports: Vec<_> = failures.values().take(40).cloned().collect();
     assert!(failures.is_empty(), "{}\nfailed: {:?}", reports.join("\n"), failures.keys());
-    assert!(runs_by_addressing.iter().all(|&runs| runs > 3000), "{runs_by_addressing:?}");
-    use vector::*;
-    assert_eq!(vectors, [DE, UD, SS, GP, PF, MF, XM].into());
+    (vectors, runs_by_addressing)
 }
 
 fn is_the_same_in_ring_0(form: Code) -> bool {
-    !form.is_privileged()
-        && !matches!(form.mnemonic(), Mnemonic::Popf | Mnemonic::Popfq)
-        && !format!("{form:?}").ends_with("Sreg")
-        && !matches!(form, Code::Pushw_FS | Code::Pushq_FS | Code::Pushw_GS | Code::Pushq_GS)
+    let name = format!("{form:?}");
+    let shows_selector = name.ends_with("Sreg") || form.mnemonic() == Mnemonic::Push && name.ends_with('S');
+    let pops_flags = matches!(form.mnemonic(), Mnemonic::Popf | Mnemonic::Popfd | Mnemonic::Popfq);
+    !(form.is_privileged() || shows_selector || pops_flags)
 }
 
 /// Vector arithmetic is most of the forms, and all of it takes the same path through the translator.
@@ -118,6 +138,22 @@ fn defined(case: &Case, instruction: &Instruction, outcome: Outcome) -> Outcome 
             let field = instruction.memory_size().size() % 80 / 7;
             (3 * field..7 * field).for_each(&mut forget);
         }
+        Aaa | Aas | Aam | Aad | Daa | Das => {
+            let undefined = [
+                (RflagsBits::OF, 0x800),
+                (RflagsBits::SF, 0x80),
+                (RflagsBits::ZF, 0x40),
+                (RflagsBits::AF, 0x10),
+                (RflagsBits::PF, 4),
+                (RflagsBits::CF, 1),
+            ];
+            for (_, flag) in
+                undefined.into_iter().filter(|(bit, _)| instruction.rflags_undefined() & bit != 0)
+            {
+                outcome.registers.flags &= !flag;
+                outcome.faults.iter_mut().for_each(|fault| fault.flags &= !flag);
+            }
+        }
         // CPUs differ in whether they push before they find that the target is not canonical.
         Call if !outcome.faults.is_empty() => {
             oracle::poke(&mut outcome.memory, outcome.registers.gprs[4].wrapping_sub(8), &[0; 8]);
@@ -134,7 +170,14 @@ fn undo_pieces(case: &Case, instruction: &Instruction, host: &mut Outcome, ours:
         || instruction.is_vsib()
         || matches!(
             instruction.mnemonic(),
-            Mnemonic::Fnstenv | Mnemonic::Fldenv | Mnemonic::Fnsave | Mnemonic::Frstor
+            Mnemonic::Fnstenv
+                | Mnemonic::Fldenv
+                | Mnemonic::Fnsave
+                | Mnemonic::Frstor
+                | Mnemonic::Popa
+                | Mnemonic::Popad
+                | Mnemonic::Pusha
+                | Mnemonic::Pushad
         )
         || format!("{:?}", instruction.mnemonic()).contains("maskmov");
     if let ([hosts], [our]) = (&mut host.faults[..], &ours.faults[..])
@@ -144,6 +187,9 @@ fn undo_pieces(case: &Case, instruction: &Instruction, host: &mut Outcome, ours:
     {
         hosts.access = our.access;
         host.memory.clone_from(&case.memory);
+        if matches!(instruction.mnemonic(), Mnemonic::Popa | Mnemonic::Popad) {
+            (hosts.gprs, host.registers.gprs) = (case.registers.gprs, case.registers.gprs);
+        }
         host.registers.xsave =
             if instruction.is_vsib() { ours.registers.xsave } else { case.registers.xsave };
     }

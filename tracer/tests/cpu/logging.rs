@@ -63,10 +63,11 @@ fn programs_with_interrupts() {
 #[test]
 fn every_form() {
     let mut arenas = [Way::Translated, Way::Windowed].map(|way| logged(way, EVERYTHING));
-    for (number, form) in (0..).zip(forms::comparable_forms()) {
-        for seed in seeds(6) {
+    let forms = [64, 32].map(|bits| forms::comparable_forms(bits).into_iter().map(move |form| (form, bits)));
+    for (number, (form, bits)) in (0..).zip(forms.into_iter().flatten()) {
+        for seed in seeds(if bits == 64 { 6 } else { 2 }) {
             let (case, arena) = (
-                single::case(&mut Rng::with_seed(seed << 16 | form as u64), form),
+                single::case(&mut Rng::with_seed(seed << 16 | form as u64), form, bits),
                 &mut arenas[seed as usize % 2],
             );
             arena.prepare_windows(&case);

@@ -20,6 +20,7 @@ mod garbage;
 mod instructions;
 mod interrupts;
 mod logging;
+mod narrow_paging;
 mod paging;
 mod segments;
 mod sequences;

@@ -75,7 +75,8 @@ fn snippet(rng: &mut Rng, form: Code, base: u8, index: u8) -> Vec<u8> {
             };
             let narrows = Instruction::with2(Code::And_rm32_imm8, changed.full_register32(), 7).unwrap();
 
-            let mut candidates = (0..200).map(|_| Decoder::new(64, &forms::encode(rng, form), 0).decode());
+            let mut candidates =
+                (0..200).map(|_| Decoder::new(64, &forms::encode(rng, form, 64), 0).decode());
             let instruction = candidates.find(names_it).filter(|_| !one_in(rng, 5)).unwrap_or(narrows);
             encoder.encode(&instruction, 0).unwrap();
         }

@@ -90,12 +90,12 @@ impl<'a> Columns<'a> {
     }
 
     fn written(&mut self, instruction: &Approached) -> &[(String, Range<u64>)] {
-        self.written.entry(instruction.bytes).or_insert_with(|| written_by(instruction.bytes.as_slice()))
+        self.written.entry(instruction.bytes).or_insert_with(|| written_by(&instruction.bytes))
     }
 
     fn count(&mut self, table: TableKey, instruction: &Approached) -> u64 {
         match self.targets {
-            Targets::Registers => 16 * 64,
+            Targets::Registers => general_registers(instruction.bytes.bitness()).map(|(_, bits)| bits).sum(),
             Targets::Results => self.written(instruction).iter().map(|(_, bits)| bits.end - bits.start).sum(),
             Targets::Bytes(footprint) => 8 * footprint.bytes_in(table.space),
             Targets::Named(.., Bits::Below(count)) => *count,
@@ -107,7 +107,12 @@ impl<'a> Columns<'a> {
     fn flip(&mut self, table: TableKey, instruction: &Approached, index: u64) -> String {
         let small = |index: u64| usize::try_from(index).expect("the host has 64 bits");
         match self.targets {
-            Targets::Registers => format!("{}:{}", general_registers()[small(index / 64)], index % 64),
+            Targets::Registers => {
+                let registers = general_registers(instruction.bytes.bitness());
+                let mut all = registers.flat_map(|(name, bits)| (0..bits).map(move |bit| (name, bit)));
+                let (name, bit) = all.nth(small(index)).expect("the index is below their number");
+                format!("{name}:{bit}")
+            }
             Targets::Results => {
                 let written = self.written(instruction).iter();
                 let mut all = written.flat_map(|(name, bits)| bits.clone().map(move |bit| (name, bit)));

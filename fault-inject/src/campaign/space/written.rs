@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use iced_x86::{Decoder, FlowControl, InstructionInfoFactory, OpAccess, Register};
+use tracer::InstructionBytes;
 
 /// Each is a target's name with bits of it. Flags are left out, and so is the stack pointer of a push or pop.
-pub(super) fn written_by(bytes: &[u8]) -> Vec<(String, Range<u64>)> {
-    let instruction = Decoder::new(64, bytes, 0).decode();
+pub(super) fn written_by(bytes: &InstructionBytes) -> Vec<(String, Range<u64>)> {
+    let instruction = Decoder::new(bytes.bitness().into(), bytes.as_slice(), 0).decode();
     if instruction.flow_control() != FlowControl::Next {
         return Vec::new();
     }
@@ -60,8 +61,10 @@ mod tests {
             (b"\xc3", ""),                            // ret
         ];
         for (bytes, expected) in cases {
-            let found: Vec<_> =
-                written_by(bytes).iter().map(|(name, bits)| format!("{name} {bits:?}")).collect();
+            let found: Vec<_> = written_by(&InstructionBytes::new(bytes, 64))
+                .iter()
+                .map(|(name, bits)| format!("{name} {bits:?}"))
+                .collect();
             assert_eq!(found.join(" "), expected);
         }
     }

@@ -43,7 +43,7 @@ impl Stacks {
         };
         match last.or_else(by_slot).map(|(index, _)| index) {
             Some(index) => self.truncate(index, true),
-            None if self.unwind(view, slot.wrapping_add(8), here) => {}
+            None if self.unwind(view, slot.wrapping_add(view.code[here.0].word.into()), here) => {}
             None => match self.last_call() {
                 Some((_, call)) if ring == Ring::User && call.stack.wrapping_sub(slot) > SAME_STACK => {
                     self.switch_stacks(view, Vec::new())
@@ -74,7 +74,8 @@ impl Stacks {
 
     /// Goes to the frame that goes on here with this stack pointer. Returns whether there is one.
     fn unwind(&mut self, view: &View, stack: u64, here: Spot) -> bool {
-        if let Some(mut frames) = self.set_aside.remove(&(view.running.table.space, stack.wrapping_sub(8))) {
+        let slot = stack.wrapping_sub(view.code[here.0].word.into());
+        if let Some(mut frames) = self.set_aside.remove(&(view.running.table.space, slot)) {
             frames.pop();
             self.switch_stacks(view, frames);
             return true;

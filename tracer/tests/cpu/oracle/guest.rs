@@ -18,7 +18,11 @@ pub(crate) struct Arena {
 impl Arena {
     pub(crate) fn new(way: Way, flush_seed: u64) -> Self {
         let mut guest = Guest::with(way, tracer::CpuModel::V3, flush_seed);
-        guest.write(LOAD, &code!(; xrstor64 [rbx] ; wrfsbase rsi ; wrgsbase rdi));
+        const MOVE_BP_TO_DATA_SEGMENTS: [u8; 8] = [0x8e, 0xc5, 0x8e, 0xdd, 0x8e, 0xe5, 0x8e, 0xed];
+        guest.write(
+            LOAD,
+            &code!(; .bytes MOVE_BP_TO_DATA_SEGMENTS ; xrstor64 [rbx] ; wrfsbase rsi ; wrgsbase rdi),
+        );
         guest.write(SAVE, &code!(; xsave64 [rbx] ; rdfsbase rsi ; rdgsbase rdi));
         let [data, constants] = [DATA.start as i32, CONSTANTS.start as i32];
         guest.write(
@@ -48,6 +52,7 @@ impl Arena {
 
     /// Puts the data of the case's arena in the TLB, which an instruction that Rust runs would not do.
     pub(crate) fn fill_tlb(&mut self, case: &Case) {
+        self.leave_32_bits();
         self.guest.set(Gpr::Rsi, case.arena());
         self.run_stub(TOUCH);
     }
@@ -101,7 +106,7 @@ impl Arena {
         self.load_state(case);
         for _ in 0..crate::support::HOT {
             if self.guest.run().is_err() {
-                self.guest.enter(self.ring, case.registers.ip);
+                self.guest.enter_as(case.bits, self.ring, case.registers.ip);
             }
             self.load_integer_registers(&case.registers);
         }
@@ -115,7 +120,11 @@ impl Arena {
         self.guest.write(USER_DATA, &case.registers.xsave);
         self.guest.set(Gpr::Rsi, case.registers.fs);
         self.guest.set(Gpr::Rdi, case.registers.gs);
+        self.guest.set(Gpr::Rbp, if case.bits == 64 { 0 } else { USER_SS });
         self.run_stub(LOAD);
+        if case.bits != 64 {
+            self.guest.enter_as(case.bits, self.ring, case.registers.ip);
+        }
         self.load_integer_registers(&case.registers);
     }
 
@@ -127,7 +136,14 @@ impl Arena {
         self.guest.jump(registers.ip);
     }
 
+    fn leave_32_bits(&mut self) {
+        if self.guest.machine.bitness() != 64 {
+            self.guest.enter(self.ring, LOAD);
+        }
+    }
+
     fn run_stub(&mut self, stub: u64) {
+        self.leave_32_bits();
         if self.guest.machine.ring() != self.ring {
             self.guest.enter(self.ring, stub);
         }

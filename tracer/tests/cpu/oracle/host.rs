@@ -42,7 +42,11 @@ pub(crate) fn run_on_host(case: &Case) -> Outcome {
         let [vector, error, cr2] = unsafe {
             (&raw mut REGISTERS).write(registers);
             THREAD_IN_ARENA.store(libc::syscall(libc::SYS_gettid), SeqCst);
-            enter();
+            if case.bits == 64 {
+                enter(USER_CS, 0)
+            } else {
+                enter(USER_CS_32, USER_SS)
+            }
             registers = (&raw const REGISTERS).read();
             TRAP
         };
@@ -121,6 +125,7 @@ unsafe extern "C" fn on_signal(number: c_int, info: *mut siginfo_t, context: *mu
         saved[REG_RIP as usize] = leave as *const () as i64;
         saved[REG_RSP as usize] = HOST_STACK.load(SeqCst);
         saved[REG_EFL as usize] = 0x202;
+        saved[REG_CSGSFS as usize] = saved[REG_CSGSFS as usize] & !0xffff | USER_CS as i64;
     }
 }
 
@@ -138,16 +143,17 @@ unsafe fn pass_on(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
 }
 
 #[unsafe(naked)]
-unsafe extern "C" fn enter() {
+unsafe extern "C" fn enter(code_selector: u64, data_selector: u64) {
     naked_asm!(
         "push rbx; push rbp; push r12; push r13; push r14; push r15",
         "rdfsbase rax; push rax; rdgsbase rax; push rax; pushfq",
         "mov [rip + {host_stack}], rsp",
+        "mov ds, esi; mov es, esi; mov fs, esi; mov gs, esi",
         "lea r15, [rip + {registers}]",
         "mov eax, 7; xor edx, edx; xrstor64 [r15]",
         "mov rax, [r15 + {fs}]; wrfsbase rax; mov rax, [r15 + {gs}]; wrgsbase rax",
         "mov eax, ss; push rax; push [r15 + {gprs} + 32]; push [r15 + {flags}]",
-        "mov eax, cs; push rax; push [r15 + {ip}]",
+        "push rdi; push [r15 + {ip}]",
         "add r15, {gprs}",
         "mov rax, [r15]; mov rcx, [r15 + 8]; mov rdx, [r15 + 16]; mov rbx, [r15 + 24]",
         "mov rbp, [r15 + 40]; mov rsi, [r15 + 48]; mov rdi, [r15 + 56]",
@@ -172,6 +178,7 @@ unsafe extern "C" fn leave() {
         "mov eax, 7; xor edx, edx; xsave64 [r15]",
         "rdfsbase rax; mov [r15 + {fs}], rax; rdgsbase rax; mov [r15 + {gs}], rax",
         "fninit; push 0x1f80; ldmxcsr [rsp]; pop rax; vzeroupper",
+        "xor eax, eax; mov ds, eax; mov es, eax; mov fs, eax; mov gs, eax",
         "popfq; pop rax; wrgsbase rax; pop rax; wrfsbase rax",
         "pop r15; pop r14; pop r13; pop r12; pop rbp; pop rbx",
         "ret",

@@ -46,6 +46,8 @@ pub(crate) struct Registers {
 
 #[derive(Clone)]
 pub(crate) struct Case {
+    /// 32-bit code has flat segments, but for the bases of FS and GS.
+    pub(crate) bits: u32,
     /// Where `code` starts in the arena.
     pub(crate) origin: u64,
     pub(crate) code: Vec<u8>,
@@ -100,13 +102,17 @@ impl Case {
         self.registers.ip & !0xffff
     }
 
+    pub(crate) fn cut(&self, address: u64) -> u64 {
+        address & u64::MAX >> (64 - self.bits)
+    }
+
     fn code_index(&self, ip: u64) -> Option<usize> {
         let index = ARENAS.iter().map(|&arena| ip.wrapping_sub(arena + self.origin)).min()? as usize;
         (index < self.code.len()).then_some(index)
     }
 
     pub(crate) fn instruction_at(&self, ip: u64) -> Option<Instruction> {
-        Some(Decoder::with_ip(64, &self.code[self.code_index(ip)?..], ip, 0).decode())
+        Some(Decoder::with_ip(self.bits, &self.code[self.code_index(ip)?..], ip, 0).decode())
     }
 
     /// Where to go on after these faults, unless the last one ends the run.

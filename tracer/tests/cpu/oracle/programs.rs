@@ -30,7 +30,7 @@ fn computations(for_integers: bool) -> Vec<Code> {
     use CpuidFeature::*;
     let other = [FPU, FPU287, FPU387, MMX, SSE, SSE2, SSE3, SSSE3, SSE4_1, SSE4_2, AVX, AVX2, F16C, FMA];
     let is_integer = |code: Code| !code.cpuid_features().iter().any(|feature| other.contains(feature));
-    let forms = forms::comparable_forms().into_iter();
+    let forms = forms::comparable_forms(64).into_iter();
     forms.filter(|&code| is_computation(code) && is_integer(code) == for_integers).collect()
 }
 
@@ -87,7 +87,7 @@ pub(crate) fn case(rng: &mut Rng, rounds: i32) -> Case {
     assert!(origin + code.len() as u64 <= CODE.end);
     let mut memory = values::memory(rng);
     poke(&mut memory, arena + COUNTER, &i64::from(rounds).to_le_bytes());
-    Case { origin, code, registers, memory, skips: 1500 }
+    Case { bits: 64, origin, code, registers, memory, skips: 1500 }
 }
 
 struct Writer<'a> {
@@ -313,7 +313,7 @@ impl Writer<'_> {
     /// Adds nothing if the form needs a register that is taken.
     fn computation(&mut self, form: Code) {
         for _ in 0..20 {
-            let mut instruction = Decoder::new(64, &forms::encode(self.rng, form), 0).decode();
+            let mut instruction = Decoder::new(64, &forms::encode(self.rng, form, 64), 0).decode();
             if instruction.op_kinds().any(|kind| kind == OpKind::Memory) && !self.aim(&mut instruction) {
                 continue;
             }

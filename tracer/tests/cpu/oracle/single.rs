@@ -20,14 +20,14 @@ const RDI: usize = 7;
 const START: usize = 32;
 const LAST_END: usize = 80;
 
-pub(crate) fn case(rng: &mut Rng, form: Code) -> Case {
-    std::iter::repeat_with(|| candidate(rng, form)).find(stays_clear_of_this_process).unwrap()
+pub(crate) fn case(rng: &mut Rng, form: Code, bits: u32) -> Case {
+    std::iter::repeat_with(|| candidate(rng, form, bits)).find(stays_clear_of_this_process).unwrap()
 }
 
 /// An address that was cut to 32 bits may be anywhere there, and machines keep memory below 2 GiB.
 fn stays_clear_of_this_process(case: &Case) -> bool {
     let instruction = case.instruction_at(case.registers.ip).unwrap();
-    let is_safe = |address: u64| !(ARENAS[0] + 0x1000_0000..0x9000_0000).contains(&address);
+    let is_safe = |address: u64| !(ARENAS[0] + 0x1000_0000..0x9000_0000).contains(&case.cut(address));
     let address =
         |used: &UsedMemory| used.virtual_address(0, |register, _, _| Some(value(&case.registers, register)));
     let in_address = [instruction.memory_base(), instruction.memory_index()].map(Register::full_register);
@@ -41,28 +41,32 @@ fn has_bit_offset(instruction: &Instruction) -> bool {
         && instruction.op1_kind() == OpKind::Register
 }
 
-fn candidate(rng: &mut Rng, form: Code) -> Case {
-    let bytes = forms::encode(rng, form);
+fn candidate(rng: &mut Rng, form: Code, bits: u32) -> Case {
+    let bytes = forms::encode(rng, form, bits);
     let mut code = vec![0xcc; LAST_END + END.len() + 1];
     for (at, part) in [(0, &END[..]), (START, &bytes), (START + bytes.len(), &END), (LAST_END, &END)] {
         code[at..][..part.len()].copy_from_slice(part);
     }
     let start = if one_in(rng, 6) { PAGE - rng.u64(..=15) } else { rng.u64(START as u64..2 * PAGE) };
-    let mut decoder = Decoder::new(64, &bytes, 0);
+    let mut decoder = Decoder::new(bits, &bytes, 0);
     let instruction = decoder.decode();
     let offsets = decoder.get_constant_offsets(&instruction);
-    let narrow = bytes.iter().take(2).any(|&byte| byte == 0x67);
+    let narrow = bits == 32 || bytes.iter().take(2).any(|&byte| byte == 0x67);
     let arena = if narrow { ARENAS[0] } else { pick(rng, &ARENAS) };
     let mut registers = values::registers(rng, arena + start);
     // With a wild stack pointer, no code runs in the host's MMU.
     if !one_in(rng, 16) {
         registers.gprs[RSP] = arena + rng.u64(STACK);
     }
-    let case = Case { origin: start - START as u64, code, registers, memory: values::memory(rng), skips: 0 };
+    let case =
+        Case { bits, origin: start - START as u64, code, registers, memory: values::memory(rng), skips: 0 };
     let mut builder = Builder { rng, case, instruction, offsets, arena };
     builder.aim_implicit_operands();
     builder.aim_explicit_operand();
     builder.supply_values();
+    for number in 0..8 {
+        builder.case.registers.gprs[number] = builder.case.cut(builder.case.registers.gprs[number]);
+    }
     builder.case
 }
 
@@ -70,7 +74,8 @@ fn candidate(rng: &mut Rng, form: Code) -> Case {
 pub(crate) fn operand_address(case: &Case) -> Option<u64> {
     let instruction = case.instruction_at(case.registers.ip)?;
     let operand = instruction.op_kinds().position(|kind| kind == OpKind::Memory)?;
-    instruction.virtual_address(operand as u32, 0, |register, _, _| Some(value(&case.registers, register)))
+    let value = |register, _, _| Some(value(&case.registers, register));
+    instruction.virtual_address(operand as u32, 0, value).map(|address| case.cut(address))
 }
 
 pub(crate) fn value(registers: &Registers, register: Register) -> u64 {
@@ -200,7 +205,7 @@ impl Builder<'_> {
         let operand = operand_address(&self.case).unwrap_or(0);
         let stack = self.case.registers.gprs[RSP];
         let landing = self.case.registers.ip - START as u64 + pick(self.rng, &[0, LAST_END as u64]);
-        let other_arena = landing ^ ARENAS[0] ^ ARENAS[1];
+        let other_arena = if self.case.bits == 64 { landing ^ ARENAS[0] ^ ARENAS[1] } else { landing };
         let unfetchable = pick(self.rng, &[self.arena + CODE.end, self.arena + DATA.start, 1 << 62]);
         let target = pick(self.rng, &[landing, landing, other_arena, unfetchable]);
         if is_xsave(&instruction) {
@@ -216,11 +221,11 @@ impl Builder<'_> {
                 OpKind::Register => registers.gprs[instruction.op0_register().number()] = target,
                 _ => poke(memory, operand, &target.to_le_bytes()),
             },
-            _ if instruction.op0_kind() == OpKind::NearBranch64 => {
+            _ if matches!(instruction.op0_kind(), OpKind::NearBranch32 | OpKind::NearBranch64) => {
                 let distance = landing.wrapping_sub(registers.ip + instruction.len() as u64);
                 self.patch(self.offsets.immediate_offset(), self.offsets.immediate_size(), distance);
             }
-            (Popf | Popfq, _) => {
+            (Popf | Popfd | Popfq, _) => {
                 let flags = self.rng.u64(..) & !(flag::TRAP | flag::ALIGNMENT_CHECK);
                 poke(memory, stack, &flags.to_le_bytes());
             }
@@ -241,6 +246,11 @@ impl Builder<'_> {
                 let half = instruction.memory_size().size() / 2;
                 poke(memory, operand, &registers.gprs[RAX].to_le_bytes());
                 poke(memory, operand.wrapping_add(half as u64), &registers.gprs[RDX].to_le_bytes());
+            }
+            (Bound, _) if self.rng.bool() => {
+                let index = value(registers, instruction.op0_register());
+                poke(memory, operand, &index.wrapping_sub(self.rng.u64(..2)).to_le_bytes());
+                poke(memory, operand + instruction.op0_register().size() as u64, &index.to_le_bytes());
             }
             (Div | Idiv, _) if self.rng.bool() => registers.gprs[RDX] = 0,
             _ => {}

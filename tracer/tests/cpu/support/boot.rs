@@ -45,6 +45,8 @@ impl Guest {
     fn write_descriptors(&mut self) {
         let tss = 0x67 | (TSS & 0xff_ffff) << 16 | 0x89 << 40 | (TSS >> 24 & 0xff) << 56;
         for (selector, descriptor) in [
+            (KERNEL_CS_32, 0x00cf_9b00_0000_ffff),
+            (USER_CS_32, 0x00cf_fb00_0000_ffff),
             (KERNEL_CS, 0x00af_9b00_0000_ffff),
             (KERNEL_SS, 0x00cf_9300_0000_ffff),
             (USER_SS, 0x00cf_f300_0000_ffff),

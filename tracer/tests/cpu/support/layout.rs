@@ -37,8 +37,10 @@ pub(crate) const USER_DATA: u64 = USER_CODE + 0x8000;
 pub(crate) const USER_STACK: u64 = USER_CODE + 0x1_0000;
 
 // The same selectors as Linux has.
+pub(crate) const KERNEL_CS_32: u64 = 0x08;
 pub(crate) const KERNEL_CS: u64 = 0x10;
 pub(crate) const KERNEL_SS: u64 = 0x18;
+pub(crate) const USER_CS_32: u64 = 0x23;
 pub(crate) const USER_SS: u64 = 0x2b;
 pub(crate) const USER_CS: u64 = 0x33;
 pub(crate) const TSS_SELECTOR: u64 = 0x40;
@@ -49,6 +51,7 @@ pub(crate) mod vector {
     pub(crate) const DE: u64 = 0;
     pub(crate) const DB: u64 = 1;
     pub(crate) const BP: u64 = 3;
+    pub(crate) const BR: u64 = 5;
     pub(crate) const UD: u64 = 6;
     pub(crate) const NM: u64 = 7;
     pub(crate) const DF: u64 = 8;

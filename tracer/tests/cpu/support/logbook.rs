@@ -33,8 +33,10 @@ impl Logbook {
         }
         machine.swap_log(&mut self.log);
         let decode = |_: &mut _, path: &LoggedPath| {
-            let decoded =
-                path.instructions.iter().map(|it| Decoder::new(64, it.bytes.as_slice(), 0).decode());
+            let decoded = path
+                .instructions
+                .iter()
+                .map(|it| Decoder::new(it.bytes.bitness().into(), it.bytes.as_slice(), 0).decode());
             let describe = |it: iced_x86::Instruction| {
                 let named = (0..it.op_count())
                     .map(|operand| it.op_register(operand))
@@ -44,7 +46,7 @@ impl Logbook {
             Ok(decoded.map(describe).collect())
         };
         let has_physical = self.detail.physical;
-        let visit = |entries: &mut Vec<_>, ran: &Ran, decoded: &mut Vec<(FlowControl, Vec<Register>)>| {
+        let visit = |entries: &mut Vec<_>, ran: &Ran, decoded: &mut Vec<Shape>| {
             for (index, (flow, registers)) in decoded.iter().enumerate().take(ran.len.max(1)) {
                 let mut hasher = FxHasher::default();
                 for Access { address, physical, size, count, is_write, rewrites, value, .. } in

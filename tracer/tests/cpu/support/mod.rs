@@ -178,15 +178,22 @@ impl Guest {
 
     /// Goes to `ip` on the ring's own stack, with interrupts off. Other registers stay.
     pub(crate) fn enter(&mut self, ring: Ring, ip: u64) {
-        if self.machine.ring() == Ring::User {
+        self.enter_as(64, ring, ip);
+    }
+
+    /// The same, for 32-bit or 64-bit code.
+    pub(crate) fn enter_as(&mut self, bits: u32, ring: Ring, ip: u64) {
+        if self.machine.ring() == Ring::User || self.machine.bitness() != 64 {
             self.machine.set_rflags(2);
             self.set(Gpr::Rsp, USER_STACK);
             self.jump(USER_UD2);
             self.run().unwrap_err();
         }
         let frame = match ring {
-            Ring::Kernel => [ip, KERNEL_CS, 2, KERNEL_STACK, KERNEL_SS],
-            Ring::User => [ip, USER_CS, 2, USER_STACK, USER_SS],
+            Ring::Kernel => {
+                [ip, if bits == 64 { KERNEL_CS } else { KERNEL_CS_32 }, 2, KERNEL_STACK, KERNEL_SS]
+            }
+            Ring::User => [ip, if bits == 64 { USER_CS } else { USER_CS_32 }, 2, USER_STACK, USER_SS],
         };
         self.write(ENTRY_FRAME, frame.map(u64::to_le_bytes).as_flattened());
         self.set(Gpr::Rsp, ENTRY_FRAME);
