@@ -79,7 +79,8 @@ impl Symbols {
             spans,
             aliases,
             warnings,
-            advice: (is_file && debug_file.is_none()).then(|| advice(&module.name, build_id, image.is_some(), options)),
+            advice: (is_file && debug_file.is_none())
+                .then(|| advice(&module.name, build_id, image.is_some(), options)),
             layout,
             image: code,
         }

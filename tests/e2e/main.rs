@@ -3,6 +3,7 @@
 mod bare;
 mod campaign;
 mod counting;
+mod cpus;
 mod files;
 mod guides;
 mod inject;

@@ -73,6 +73,11 @@ pub enum CpuEvent {
     SystemCall {
         ip: VirtualAddress,
     },
+    /// A `sysenter`, with the stack pointer that it has replaced.
+    SystemEntry {
+        ip: VirtualAddress,
+        stack: u64,
+    },
     /// Its turn is over, and a [`Stop::Turn`] comes next.
     TurnEnds,
     /// A `sysret`.

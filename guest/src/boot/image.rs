@@ -183,7 +183,16 @@ impl KernelImage {
             .ok_or(Flaw::NotAKernel("it has no \"Linux version\" banner"))?
             .to_owned();
         let build_id = file.build_id().ok().flatten().unwrap_or_default().to_vec();
-        Ok(Self { elf: bytes, banner, build_id, entry, segments, bzimage: None, uses_decompressor: true, multiboot: None })
+        Ok(Self {
+            elf: bytes,
+            banner,
+            build_id,
+            entry,
+            segments,
+            bzimage: None,
+            uses_decompressor: true,
+            multiboot: None,
+        })
     }
 }
 

@@ -7,7 +7,9 @@ use std::path::PathBuf;
 pub enum DiskError {
     #[error("cannot {action} the disk image {path:?}: {cause}")]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
-    #[error("cannot hold the guest's disk writes in {folder:?}: {cause}; make room there, or give another --db")]
+    #[error(
+        "cannot hold the guest's disk writes in {folder:?}: {cause}; make room there, or give another --db"
+    )]
     Layer { folder: PathBuf, cause: io::Error },
     #[error("the disk image {path:?} is damaged: {problem}; copy or make it again")]
     Damaged { path: PathBuf, problem: String },
@@ -22,11 +24,17 @@ pub enum DiskError {
          with `qemu-img convert -O qcow2`"
     )]
     Unwritable { path: PathBuf, feature: &'static str },
-    #[error("the disk image {0:?} is in use, and one of its users writes it; wait for the other run, or name it once")]
+    #[error(
+        "the disk image {0:?} is in use, and one of its users writes it; wait for the other run, or name it once"
+    )]
     InUse(PathBuf),
-    #[error("the disk image {0:?} changed on the host during the run; leave it alone meanwhile, or use a copy")]
+    #[error(
+        "the disk image {0:?} changed on the host during the run; leave it alone meanwhile, or use a copy"
+    )]
     Changed(PathBuf),
-    #[error("the raw image {0:?} was not written, since the guest's writes would make it pass for a qcow2 image")]
+    #[error(
+        "the raw image {0:?} was not written, since the guest's writes would make it pass for a qcow2 image"
+    )]
     Disguised(PathBuf),
     #[error(
         "the backing file {name:?} of {path:?} is not a file beside that image, so it is not opened; move it there, or \

@@ -16,7 +16,12 @@ struct Kind {
     label: Range<usize>,
 }
 
-const fn kind(name: &'static str, signature: (usize, &'static [u8]), uuid: Option<usize>, label: Range<usize>) -> Kind {
+const fn kind(
+    name: &'static str,
+    signature: (usize, &'static [u8]),
+    uuid: Option<usize>,
+    label: Range<usize>,
+) -> Kind {
     Kind { name, signature, uuid, label }
 }
 

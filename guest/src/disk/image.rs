@@ -59,7 +59,9 @@ impl Image {
         let qcow2 = Qcow2::open(&file)?;
         let backing = match qcow2.backing() {
             None => None,
-            Some(_) if depth == MOST_BACKING_FILES => return Err(file.damaged("its backing files form a loop")),
+            Some(_) if depth == MOST_BACKING_FILES => {
+                return Err(file.damaged("its backing files form a loop"));
+            }
             Some((name, format)) => {
                 let found = ImageFile::open(&find_backing(&file.path, name, backing_dirs)?, false)?;
                 Some(Box::new(Self::of(found, format, backing_dirs, depth + 1)?))
@@ -119,11 +121,13 @@ fn find_backing(image: &Path, name: &Path, backing_dirs: &[PathBuf]) -> Result<P
     let real = |path: &Path| path.canonicalize().ok();
     let folder_of = |path: PathBuf| real(path.parent()?);
     // The image may be a link.
-    let beside: Vec<_> = [std::path::absolute(image).ok(), real(image)].into_iter().flatten().filter_map(folder_of).collect();
+    let beside: Vec<_> =
+        [std::path::absolute(image).ok(), real(image)].into_iter().flatten().filter_map(folder_of).collect();
     let named: Vec<_> = backing_dirs.iter().filter_map(|folder| real(folder)).collect();
     let is_allowed = |path: &PathBuf| {
         path.is_file()
-            && (beside.iter().any(|folder| path.parent() == Some(folder)) || named.iter().any(|folder| path.starts_with(folder)))
+            && (beside.iter().any(|folder| path.parent() == Some(folder))
+                || named.iter().any(|folder| path.starts_with(folder)))
     };
     let moved = named.iter().filter_map(|folder| Some(folder.join(name.file_name()?)));
     let candidates = beside.iter().map(|folder| folder.join(name)).chain(moved);
@@ -142,14 +146,20 @@ pub(super) struct ImageFile {
 impl ImageFile {
     fn open(path: &Path, is_written: bool) -> Result<Self> {
         let failed = |cause| DiskError::Io { action: "open", path: path.to_owned(), cause };
-        let refuse = |what| DiskError::NotAnImage { path: path.to_owned(), what, remedy: "make one with `mkfs.ext4 -d`" };
+        let refuse = |what| DiskError::NotAnImage {
+            path: path.to_owned(),
+            what,
+            remedy: "make one with `mkfs.ext4 -d`",
+        };
         // Before it is opened, which for a FIFO would wait.
         let kind = fs::metadata(path).map_err(failed)?.file_type();
         if !kind.is_file() && !kind.is_block_device() {
             return Err(refuse(if kind.is_dir() { "a folder" } else { "a special file" }));
         }
         let mut file = File::options().read(true).write(is_written).open(path).map_err(failed)?;
-        if let Err(TryLockError::WouldBlock) = if is_written { file.try_lock() } else { file.try_lock_shared() } {
+        if let Err(TryLockError::WouldBlock) =
+            if is_written { file.try_lock() } else { file.try_lock_shared() }
+        {
             return Err(DiskError::InUse(path.to_owned()));
         }
         match file.seek(SeekFrom::End(0)).map_err(failed)? {

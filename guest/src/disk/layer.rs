@@ -76,7 +76,8 @@ impl Store {
 impl Layer {
     pub(super) fn new(folder: &Path) -> Result<Self> {
         let folder = folder.to_owned();
-        let file = tempfile::tempfile_in(&folder).map_err(|cause| DiskError::Layer { folder: folder.clone(), cause })?;
+        let file = tempfile::tempfile_in(&folder)
+            .map_err(|cause| DiskError::Layer { folder: folder.clone(), cause })?;
         Ok(Self { store: Arc::new(Store { file, folder, room: Mutex::default() }), groups: BTreeMap::new() })
     }
 
@@ -90,7 +91,9 @@ impl Layer {
         let mut stretch = 0;
         for (at, range) in pieces(offset, bytes.len(), BLOCK_BYTES) {
             let within = at % BLOCK_BYTES;
-            let Some(block) = self.groups.get(&(at / GROUP_BYTES)).and_then(|group| group.get(&(at - within))) else {
+            let Some(block) =
+                self.groups.get(&(at / GROUP_BYTES)).and_then(|group| group.get(&(at - within)))
+            else {
                 continue;
             };
             image.read(offset + stretch as u64, &mut bytes[stretch..range.start])?;
@@ -113,7 +116,8 @@ impl Layer {
             }
             block[super::at_most(within, BLOCK)..][..range.len()].copy_from_slice(&bytes[range]);
             let slot = (block != [0; BLOCK]).then(|| self.store.add(&block)).transpose()?;
-            Arc::make_mut(self.groups.entry(at / GROUP_BYTES).or_default()).insert(at - within, slot.map(Arc::new));
+            Arc::make_mut(self.groups.entry(at / GROUP_BYTES).or_default())
+                .insert(at - within, slot.map(Arc::new));
         }
         Ok(())
     }

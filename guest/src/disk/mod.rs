@@ -36,7 +36,12 @@ pub(crate) struct Disk {
 
 impl Disk {
     /// Backing files may also be beneath `backing_dirs`. The guest's writes are held in a nameless file in `scratch`.
-    pub(crate) fn open(path: &Path, is_written: bool, backing_dirs: &[PathBuf], scratch: &Path) -> Result<Self> {
+    pub(crate) fn open(
+        path: &Path,
+        is_written: bool,
+        backing_dirs: &[PathBuf],
+        scratch: &Path,
+    ) -> Result<Self> {
         let image = Arc::new(Image::open(path, is_written, backing_dirs)?);
         Ok(Self { image, layer: Layer::new(scratch)?, is_written })
     }

@@ -74,12 +74,16 @@ fn boot_record(disk: &Disk, sector: u64) -> Result<Option<(u32, [Entry; 4])>> {
     disk.read(sector * SECTOR, &mut bytes)?;
     let (word, places) = (|at| u32::from_le_bytes(field(&bytes, at)), [446, 462, 478, 494]);
     let is_record = bytes.ends_with(&[0x55, 0xaa]) && places.iter().all(|&at| bytes[at] & 0x7f == 0);
-    let entry = |at: usize| Entry { kind: bytes[at + 4], start: word(at + 8).into(), sectors: word(at + 12).into() };
+    let entry =
+        |at: usize| Entry { kind: bytes[at + 4], start: word(at + 8).into(), sectors: word(at + 12).into() };
     Ok(is_record.then(|| (word(440), places.map(entry))))
 }
 
 fn gpt(disk: &Disk) -> Result<Vec<Partition>> {
-    let damaged = || DiskError::Damaged { path: disk.path().to_owned(), problem: "its GPT fails its checks".to_owned() };
+    let damaged = || DiskError::Damaged {
+        path: disk.path().to_owned(),
+        problem: "its GPT fails its checks".to_owned(),
+    };
     let mut header = [0; 512];
     disk.read(SECTOR, &mut header)?;
     let [length, checksum, count, entry_size, entries_checksum] =
@@ -101,7 +105,10 @@ fn gpt(disk: &Disk) -> Result<Vec<Partition>> {
     }
     let partition = |(number, entry): (usize, &[u8])| {
         let [start, last] = [32, 40].map(|at| u64::from_le_bytes(field(entry, at)));
-        let name = entry[56..].chunks(2).map(|pair| u16::from_le_bytes(field(pair, 0))).take_while(|&unit| unit != 0);
+        let name = entry[56..]
+            .chunks(2)
+            .map(|pair| u16::from_le_bytes(field(pair, 0)))
+            .take_while(|&unit| unit != 0);
         Partition {
             number,
             start,
@@ -111,7 +118,8 @@ fn gpt(disk: &Disk) -> Result<Vec<Partition>> {
             is_marked_as_root: guid(field(entry, 0)) == X86_64_ROOT,
         }
     };
-    let used = (1..=MOST_PARTITIONS).zip(entries.chunks(GPT_ENTRY)).filter(|(_, entry)| entry[..16] != [0; 16]);
+    let used =
+        (1..=MOST_PARTITIONS).zip(entries.chunks(GPT_ENTRY)).filter(|(_, entry)| entry[..16] != [0; 16]);
     Ok(used.map(partition).collect())
 }
 

@@ -23,7 +23,8 @@ impl Disk {
         let (sector, sectors) = (u64::from_le_bytes(field(header, 8)), self.sectors());
         let fits = |bytes: &[u8]| {
             let length = bytes.len() as u64;
-            length.is_multiple_of(SECTOR) && sectors.checked_sub(sector).is_some_and(|rest| length / SECTOR <= rest)
+            length.is_multiple_of(SECTOR)
+                && sectors.checked_sub(sector).is_some_and(|rest| length / SECTOR <= rest)
         };
         self.image.check_unchanged()?;
         *status = match u32::from_le_bytes(field(header, 0)) {

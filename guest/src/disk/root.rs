@@ -70,9 +70,15 @@ impl Volumes {
         };
         let value = |key| value_of(command_line, key);
         let volume = match value("root=") {
-            Some(name) => self.0.iter().find(|it| it.goes_by(&name)).ok_or_else(|| fail(format!("nothing is {name:?}")))?,
-            None => (self.0.iter().filter(|volume| volume.disk == 0).max_by_key(|volume| volume.likelihood()))
-                .ok_or_else(|| fail("there is no disk".to_owned()))?,
+            Some(name) => self
+                .0
+                .iter()
+                .find(|it| it.goes_by(&name))
+                .ok_or_else(|| fail(format!("nothing is {name:?}")))?,
+            None => {
+                (self.0.iter().filter(|volume| volume.disk == 0).max_by_key(|volume| volume.likelihood()))
+                    .ok_or_else(|| fail("there is no disk".to_owned()))?
+            }
         };
         let file_system = value("rootfstype=").or(volume.file_system.as_ref().map(|it| it.name.to_owned()));
         let unknown = || fail(format!("{} is damaged, encrypted, or of an unknown kind", volume.device()));
@@ -80,7 +86,8 @@ impl Volumes {
             device: volume.device(),
             file_system: file_system.ok_or_else(unknown)?,
             options: value("rootflags=").unwrap_or_default(),
-            is_read_only: parameters(command_line).filter(|word| word == "ro" || word == "rw").last() == Some("ro".into()),
+            is_read_only: parameters(command_line).filter(|word| word == "ro" || word == "rw").last()
+                == Some("ro".into()),
             inits: value("init=").map_or_else(|| USUAL_INITS.map(str::to_owned).into(), |init| vec![init]),
         })
     }
@@ -97,7 +104,12 @@ impl Volume {
 
     fn likelihood(&self) -> impl Ord + use<> {
         let can_be_root = self.file_system.as_ref().is_some_and(|it| it.name != "vfat");
-        (self.partition.is_marked_as_root, can_be_root, self.partition.sectors, usize::MAX - self.partition.number)
+        (
+            self.partition.is_marked_as_root,
+            can_be_root,
+            self.partition.sectors,
+            usize::MAX - self.partition.number,
+        )
     }
 
     fn goes_by(&self, name: &str) -> bool {
@@ -106,7 +118,9 @@ impl Volume {
         let tag = link.or(name.split_once('=')).filter(|(_, value)| !value.is_empty());
         let key = tag.map(|(key, _)| key.to_ascii_uppercase());
         match key.as_deref().zip(tag.map(|(_, value)| value)) {
-            Some(("UUID", uuid)) => file_system.and_then(|it| it.uuid.as_ref()).is_some_and(|it| it.eq_ignore_ascii_case(uuid)),
+            Some(("UUID", uuid)) => {
+                file_system.and_then(|it| it.uuid.as_ref()).is_some_and(|it| it.eq_ignore_ascii_case(uuid))
+            }
             Some(("LABEL", label)) => file_system.is_some_and(|it| it.label == label),
             Some(("PARTUUID", uuid)) => self.partition.uuid.eq_ignore_ascii_case(uuid),
             Some(("PARTLABEL", label)) => self.partition.label == label,

@@ -84,6 +84,11 @@ impl Observer {
     }
 
     /// Whose the next instruction is.
+    /// Whether the kernel is not Linux, so that nothing is known of its conventions.
+    pub fn is_bare(&self) -> bool {
+        self.bare.is_some()
+    }
+
     pub fn table(&self) -> TableKey {
         self.state.spaces.current_table()
     }

@@ -103,8 +103,8 @@ impl Observer {
         store.put_phase(PhaseId(0), "boot");
         if let Some(code) = BareCode::of(kernel.image()) {
             store.keep_bare_kernel(kernel, code.clone())?;
-            let state = State::of_bare_kernel(machine);
-            return Ok(Self { bare: Some(code), ..Self::start(state, store, kernel_text, machine)? });
+            let state = State { slide: Some(Slide::default()), ..State::of_bare_kernel(machine) };
+            return Ok(Self { bare: Some(code), ..Self::start(state, store, kernel, kernel_text, machine)? });
         }
         let image = kernel.image().elf_bytes();
         let vmlinux = || FileBytes::map(&kernel.vmlinux()?).ok();

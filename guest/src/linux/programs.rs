@@ -184,7 +184,9 @@ impl KnownFile {
         });
         let is_same = |file: &[u8]| {
             let agrees = |(index, page)| reader.file_page(inode, index).is_none_or(|cached| cached == page);
-            file.len() as u64 == inode.size && pages(1).count() == 1 && (0..).zip(file.chunks(4096)).all(agrees)
+            file.len() as u64 == inode.size
+                && pages(1).count() == 1
+                && (0..).zip(file.chunks(4096)).all(agrees)
         };
         let content = content.or_else(|| fits.then(|| naming.view.lookalike(path, &is_same))?);
         known.layout = match &content {

@@ -13,7 +13,9 @@ use coverage_db::{ContentHash, Database};
 use rustc_hash::FxHashMap;
 use symbols::FileBytes;
 
-use super::{Event, Executed, Header, MAGIC, Payload, RecordingError, Trailer, VERSION, node_of_path, short_hash};
+use super::{
+    Event, Executed, Header, MAGIC, Payload, RecordingError, Trailer, VERSION, node_of_path, short_hash,
+};
 use crate::files::{FileView, NodeId};
 use crate::kernels::Kernel;
 use crate::linux::FileContents;
@@ -193,7 +195,12 @@ impl FileContents for Noting<'_> {
         let content = files.find(|file| is_same(file))?.to_vec();
         if let Some(tape) = self.1 {
             let (node, version) = (node_of_path(path), short_hash(&content));
-            let file = Executed { node, version, events: tape.events, content: Some(ContentHash::of(&content).into()) };
+            let file = Executed {
+                node,
+                version,
+                events: tape.events,
+                content: Some(ContentHash::of(&content).into()),
+            };
             tape.executed.borrow_mut().entry((node, version)).or_insert(file);
         }
         Some(content)

@@ -16,8 +16,10 @@ use crate::recording::{Check, Event, Payload};
 const NEEDS_FILE_SYSTEMS: &str = "; the kernel needs CONFIG_PROC_FS, SYSFS, DEVTMPFS, TMPFS and UNIX98_PTYS";
 const NEEDS_FILE_DRIVERS: &str = "; the kernel needs CONFIG_VIRTIO_PCI with VIRTIO_FS, or with NET_9P_VIRTIO and 9P_FS, built in or as modules";
 const NEEDS_FILE_SYSTEM: &str = "the kernel lacks that file system: build it in, or give --kernel-modules";
-const NEEDS_DISK: &str = "the kernel needs CONFIG_VIRTIO_PCI, VIRTIO_BLK, and MSDOS_PARTITION or EFI_PARTITION";
-const MAY_BE_DAMAGED: &str = "the image may be damaged or cut short: check it with fsck, and check rootflags=";
+const NEEDS_DISK: &str =
+    "the kernel needs CONFIG_VIRTIO_PCI, VIRTIO_BLK, and MSDOS_PARTITION or EFI_PARTITION";
+const MAY_BE_DAMAGED: &str =
+    "the image may be damaged or cut short: check it with fsck, and check rootflags=";
 const NEEDS_SERIAL: &str = "; the kernel needs CONFIG_SERIAL_8250";
 
 impl Driver<'_> {

@@ -250,7 +250,8 @@ impl<'a> Driver<'a> {
                 self.pause()?;
             }
             let Some(stop) = self.run_to_stop(probe, budget)? else { continue };
-            self.guest.observe(&stop, &Noting(&self.files.view, self.tape.as_ref(), &self.options.sysroots))?;
+            self.guest
+                .observe(&stop, &Noting(&self.files.view, self.tape.as_ref(), &self.options.sysroots))?;
             let machine = &self.guest.machine;
             if let (Stop::Interrupt { .. }, Some(tape)) = (&stop, &mut self.tape) {
                 tape.add(Event::Interrupt(Check::of(machine, &[])));
@@ -261,7 +262,9 @@ impl<'a> Driver<'a> {
             }
             self.with_scene(|scene| probe.see(&stop, scene))?;
             match stop {
-                Stop::HostCall if startup.hears_init(self.command_start) && self.guest.is_init(&mut self.init_cr3) => {
+                Stop::HostCall
+                    if startup.hears_init(self.command_start) && self.guest.is_init(&mut self.init_cr3) =>
+                {
                     return Ok(true);
                 }
                 Stop::Limit if self.doorbell_at == Some(self.guest.machine.instructions()) => {
@@ -280,7 +283,9 @@ impl<'a> Driver<'a> {
                 Stop::Interrupt { .. } if !startup.is_whole_system() && self.has_reader() => {
                     self.offer_input(Duration::ZERO).map(drop)?
                 }
-                Stop::Device(DeviceEvent::VirtioNotify(queue)) if let Some(number) = self.recipe.disk_number(queue) => {
+                Stop::Device(DeviceEvent::VirtioNotify(queue))
+                    if let Some(number) = self.recipe.disk_number(queue) =>
+                {
                     self.serve_disk(number, queue)?
                 }
                 Stop::Device(DeviceEvent::VirtioNotify(queue)) => {

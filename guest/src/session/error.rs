@@ -44,7 +44,9 @@ pub enum SessionError {
     Initrd { path: PathBuf, cause: io::Error },
     #[error("an --initrd has its own init, which takes no command; leave out one of the two")]
     InitrdWithCommand,
-    #[error("--write {0:?} names no --disk, and a guest with its own init sees no other file of the host; name an image")]
+    #[error(
+        "--write {0:?} names no --disk, and a guest with its own init sees no other file of the host; name an image"
+    )]
     NothingToWrite(PathBuf),
     #[error("the guest cannot mount {device:?} as {file_system:?}: {cause}; {remedy}")]
     Root { device: String, file_system: String, cause: io::Error, remedy: &'static str },

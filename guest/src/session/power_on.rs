@@ -165,8 +165,7 @@ impl<'a> Recipe<'a> {
         snapshots: Option<&'b Path>,
         database: &Database,
     ) -> Result<Started<'b>, SessionError> {
-        let slot =
-            snapshots.filter(|_| self.has_plain_boot()).and_then(|folder| Slot::of(self, folder));
+        let slot = snapshots.filter(|_| self.has_plain_boot()).and_then(|folder| Slot::of(self, folder));
         if let Some(slot) = &slot
             && let Some((guest, printed)) = slot.restore(self, database.begin_run()?)
         {

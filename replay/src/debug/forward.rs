@@ -94,6 +94,7 @@ impl Probe for Forward<'_> {
                     let mut step = Step::new(
                         scene.observer.running_thread(scene.machine),
                         Halt::Watchpoint(watchpoint),
+                        self.interests,
                         scene,
                     );
                     step.has_completed = by.instructions < scene.machine.instructions();

@@ -200,10 +200,11 @@ impl<'a> Debugger<'a> {
     }
 
     fn is_at_exit_call(&mut self) -> bool {
-        const SYSCALL: [u8; 2] = [0x0f, 0x05];
-        const EXITS: [u64; 2] = [60, 231];
+        /// `syscall`, `sysenter` and `int 0x80`, with their numbers for `exit` and `exit_group`.
+        const EXITS: [([u8; 2], [u64; 2]); 3] =
+            [([0x0f, 0x05], [60, 231]), ([0x0f, 0x34], [1, 252]), ([0xcd, 0x80], [1, 252])];
         let (machine, mut bytes) = (self.timeline.player.scene().machine, [0; 2]);
         machine.read_virtual(machine.cr3(), machine.ip(), &mut bytes);
-        bytes == SYSCALL && EXITS.contains(&machine.gpr(tracer::Gpr::Rax))
+        EXITS.iter().any(|(gate, numbers)| *gate == bytes && numbers.contains(&machine.gpr(tracer::Gpr::Rax)))
     }
 }

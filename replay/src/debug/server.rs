@@ -29,7 +29,7 @@ use gdbstub::target::ext::target_description_xml_override::{
 };
 use gdbstub::target::{Target, TargetError, TargetResult};
 use guest::linux::ThreadId;
-use tracer::{PAGE_SIZE, Ring, VirtualAddress, Watchpoint};
+use tracer::{PAGE_SIZE, VirtualAddress, Watchpoint};
 
 use super::registers::{Architecture, Values, X86, description};
 use super::{Debugger, Halt};
@@ -253,7 +253,7 @@ impl MultiThreadBase for Session<'_> {
         let (thread, scene) = (self.thread(tid), self.debugger.timeline.player.scene());
         let cpu = scene.observer.cpu_of(thread).map(|(cpu, _)| cpu);
         let mut all = scene.machine.registers_of(cpu.unwrap_or(scene.machine.cpu()));
-        let is_running = cpu.is_some() && !(hides_kernel && depth_of(thread, &scene).0);
+        let is_running = cpu.is_some() && !(hides_kernel && super::depth_of(thread, &scene).0);
         if !is_running {
             scene
                 .observer

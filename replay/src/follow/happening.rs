@@ -1,9 +1,10 @@
 //! What happens at the machine's stops, between the instructions.
 
 use guest::linux::TaskEvent;
-use tracer::{CpuEvent, Interrupted, Ring, Stop};
+use tracer::{CpuEvent, Gpr, Interrupted, Ring, Stop};
 
-use super::{Reach, Running, View};
+use super::system_call::Gate;
+use super::{Reach, Running, SystemCall, View};
 use crate::Error;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,8 +17,8 @@ pub(crate) enum Cause {
 }
 
 pub(crate) enum Happening {
-    /// The `syscall` at this address has completed.
-    SystemCall(u64),
+    /// A `syscall` or `sysenter` has completed.
+    SystemCall(SystemCall),
     /// The CPU is at a handler's first instruction. The thread's context may have changed with that.
     Interrupt {
         vector: u8,
@@ -64,7 +65,14 @@ impl View<'_, '_, '_> {
             Some(&Stop::Interrupt { vector }) => interrupt(vector, Cause::Device),
             Some(Stop::InterruptReturn { .. } | Stop::Event(CpuEvent::SystemReturn)) => Happening::Resumed,
             Some(&Stop::Event(event)) => match event {
-                CpuEvent::SystemCall { ip } => Happening::SystemCall(ip.0),
+                CpuEvent::SystemCall { ip } => Happening::SystemCall(self.system_call(
+                    Gate::Syscall,
+                    ip.0,
+                    self.scene.machine.gpr(Gpr::Rsp),
+                )),
+                CpuEvent::SystemEntry { ip, stack } => {
+                    Happening::SystemCall(self.system_call(Gate::Sysenter, ip.0, stack))
+                }
                 CpuEvent::SoftwareInterrupt { ip, vector } => interrupt(vector, Cause::Instruction(ip.0)),
                 CpuEvent::Exception { vector, error_code } => interrupt(vector, Cause::Exception(error_code)),
                 CpuEvent::Ptwrite { ip, value, address } => {

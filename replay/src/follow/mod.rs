@@ -11,6 +11,7 @@ mod modules;
 mod scope;
 mod site;
 pub(crate) mod stacks;
+mod system_call;
 mod view;
 
 use std::sync::Arc;
@@ -29,6 +30,7 @@ pub(crate) use self::modules::{Module, ModuleIndex};
 pub(crate) use self::scope::Reach;
 pub use self::scope::{Stage, Window};
 pub(crate) use self::site::{Flow, Site};
+pub(crate) use self::system_call::SystemCall;
 use self::view::Knowledge;
 pub(crate) use self::view::{Running, View};
 use crate::Error;

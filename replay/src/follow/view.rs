@@ -6,8 +6,7 @@ use std::rc::Rc;
 use coverage_db::TableKey;
 use guest::linux::{Strand, TaskEvent, ThreadId};
 use guest::session::Scene;
-use syscalls::Sysno;
-use tracer::{CodeLabel, Gpr, InstructionBytes, LoggedPath, Offsets, PAGE_SIZE, Ring, VirtualAddress};
+use tracer::{CodeLabel, InstructionBytes, LoggedPath, Offsets, PAGE_SIZE, Ring, VirtualAddress};
 
 use super::{Code, Data, Happening, Reach, SiteId, Stage};
 use crate::Error;
@@ -144,21 +143,11 @@ impl<'v, 's, 'a> View<'v, 's, 'a> {
         Some(std::mem::replace(&mut self.running, next))
     }
 
-    /// That of the one that has just been made. The kernel reads only eax.
-    pub(crate) fn system_call_number(&self) -> u64 {
-        self.scene.machine.gpr(Gpr::Rax) & u64::from(u32::MAX)
-    }
-
     pub(super) fn note_mappings(&mut self, happening: &Happening) {
-        use Sysno::*;
+        if let Some(call) = happening.system_call(self) {
+            self.is_mapping = call.may_change_mappings();
+        }
         match happening {
-            Happening::SystemCall(_) => {
-                let call = self.system_call_number().try_into().ok().and_then(Sysno::new);
-                self.is_mapping = matches!(
-                    call,
-                    Some(mmap | munmap | mremap | mprotect | brk | shmat | shmdt | execve | execveat)
-                );
-            }
             Happening::Resumed
                 if self.scene.machine.ring() == Ring::User && std::mem::take(&mut self.is_mapping) =>
             {

@@ -98,11 +98,13 @@ pub(super) enum What<'e> {
     },
     SystemCall {
         number: u64,
+        name: Option<&'static str>,
         arguments: [u64; 6],
         path: Option<&'e str>,
     },
     SystemReturn {
         number: u64,
+        name: Option<&'static str>,
         result: Option<i64>,
     },
     /// With the address of a page fault.
@@ -171,9 +173,7 @@ impl What<'_> {
             "simd-error",
         ];
         match *self {
-            Self::SystemCall { number, .. } | Self::SystemReturn { number, .. } => {
-                Some(syscalls::Sysno::new(number.try_into().ok()?)?.name())
-            }
+            Self::SystemCall { name, .. } | Self::SystemReturn { name, .. } => name,
             Self::Interrupt { vector, cause, .. } if cause != Cause::Device => {
                 EXCEPTIONS.get(usize::from(vector)).copied().filter(|name| !name.is_empty())
             }

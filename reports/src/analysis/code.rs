@@ -31,7 +31,8 @@ impl<'a> Code<'a> {
 
     /// A run that had no copy of a program has kept the bytes of every row. This drops those that are its file's.
     pub(crate) fn compared_with(mut self, image: Option<&[u8]>) -> Self {
-        let is_needed = self.module.kind == ModuleKind::File && self.rows.iter().any(|row| row.bytes.is_some());
+        let is_needed =
+            self.module.kind == ModuleKind::File && self.rows.iter().any(|row| row.bytes.is_some());
         let file = image.filter(|_| is_needed).and_then(|image| Some((image, ElfLayout::parse(image).ok()?)));
         let Some((image, layout)) = file else { return self };
         for row in &mut self.rows {

@@ -66,7 +66,9 @@ impl ModuleFiles {
                     None => module.name.clone(),
                 },
                 build_id: module.build_id.as_deref().map(from_hex),
-                image: module.content.and_then(|hash| kept_copy(&selection.database, module, hash, resources)),
+                image: module
+                    .content
+                    .and_then(|hash| kept_copy(&selection.database, module, hash, resources)),
             };
             if module.kind == ModuleKind::File && module.content.is_none() {
                 let (found, warnings) = symbols::find_program(&file, &resources.search);

@@ -131,7 +131,8 @@ impl<'a> Analysis<'a> {
             if symbols.advice.is_some() && is_from_kernel(module) && search.kernel_debug_files.is_empty() {
                 symbols.advice = Some(KERNEL_ADVICE.to_owned());
             }
-            let code = Code::new(module, counts.into_rows(), &symbols.layout).compared_with(file.image.as_deref());
+            let code =
+                Code::new(module, counts.into_rows(), &symbols.layout).compared_with(file.image.as_deref());
             Analysed { executed: code.executed(), code, symbols, within: None, sources: None }
         };
         let modules = counts.into_par_iter().zip(modules).enumerate().with_max_len(1).map(load).collect();

@@ -20,7 +20,12 @@ pub(super) enum Artifact {
 }
 
 /// Writes the server's file for `build_id` to `target`, and says whether there is one.
-pub(super) fn download(server: &str, build_id: &str, artifact: Artifact, target: &Path) -> Result<bool, String> {
+pub(super) fn download(
+    server: &str,
+    build_id: &str,
+    artifact: Artifact,
+    target: &Path,
+) -> Result<bool, String> {
     let silent_servers = || SILENT_SERVERS.lock().unwrap_or_else(PoisonError::into_inner);
     if silent_servers().iter().any(|silent| silent == server) {
         return Ok(false);

@@ -226,7 +226,8 @@ impl<'a> Search<'a> {
             return Ok(None);
         }
         let bytes = FileBytes::map(partial.path()).map_err(cannot_keep)?;
-        let refuse = |problem| format!("{} is not used: {problem}", debuginfod::url(server, build_id, artifact));
+        let refuse =
+            |problem| format!("{} is not used: {problem}", debuginfod::url(server, build_id, artifact));
         let file = ElfFile::new(kept.to_owned(), bytes).map_err(|error| refuse(error.to_string()))?;
         self.check(&file, identity).map_err(refuse)?;
         match artifact {
@@ -294,7 +295,8 @@ pub(crate) fn hexadecimal(bytes: &[u8]) -> String {
 /// Whether a debug file comes from a distribution, whose sources the user is unlikely to have.
 pub(crate) fn is_packaged(file: &Path, options: &SearchOptions) -> bool {
     let system = ["/usr", "/lib", "/lib64", "/bin", "/sbin"].map(Path::new);
-    let in_guest = options.sysroots.iter().find_map(|root| Some(Path::new("/").join(file.strip_prefix(root).ok()?)));
+    let in_guest =
+        options.sysroots.iter().find_map(|root| Some(Path::new("/").join(file.strip_prefix(root).ok()?)));
     let file = in_guest.as_deref().filter(|it| it.starts_with(SYSTEM_DEBUG_DIR)).unwrap_or(file);
     let is_own_build = ["/usr/src", "/usr/local/src"].iter().any(|folder| file.starts_with(folder));
     let folders = system.into_iter().chain(options.cache_dir.as_deref());

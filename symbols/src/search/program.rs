@@ -32,10 +32,13 @@ impl Search<'_> {
         }
         // These are only guesses, so another file there is no news.
         let kept = self.download_path(&hexadecimal(build_id), Artifact::Executable);
-        let scanned = options.debug_dirs.iter().flat_map(|folder| scan::files_with_build_id(folder, build_id));
+        let scanned =
+            options.debug_dirs.iter().flat_map(|folder| scan::files_with_build_id(folder, build_id));
         let mut quiet = Search::new(self.module, options);
         let is_it = |path: &PathBuf| {
-            quiet.open(path.clone()).is_some_and(|file| file.holds_code() && quiet.check(&file, identity).is_ok())
+            quiet
+                .open(path.clone())
+                .is_some_and(|file| file.holds_code() && quiet.check(&file, identity).is_ok())
         };
         let found = beneath(Path::new("/"), own).into_iter().chain(scanned).chain(kept).find(is_it);
         found.or_else(|| Some(self.ask_servers(&hexadecimal(build_id), Artifact::Executable, identity)?.path))

@@ -1,5 +1,6 @@
 //! Guests with an init of their own: from an initrd, or from a disk.
 
+mod disks;
 mod initrd;
 
 use serde_json::Value;

@@ -60,6 +60,7 @@ impl Core {
         if instruction.code() == Code::Sysenter {
             self.registers.interrupts = false;
             self.enter_flat(0, [selector, selector.wrapping_add(8)], self.system.is_long(), entry);
+            self.report(CpuEvent::SystemEntry { ip: self.ip(), stack: self.registers[Gpr::Rsp] });
             self.registers[Gpr::Rsp] = self.system.execution.wrap(stack);
         } else {
             let (stack, target) = (self.registers[Gpr::Rcx], self.registers[Gpr::Rdx]);

@@ -95,16 +95,22 @@ impl Machine {
 
     /// Those of any CPU, as its last turn has left them.
     pub fn registers_of(&self, cpu: usize) -> AllRegisters {
-        let Some(turns) = self.turns.as_ref().filter(|_| cpu != self.cpu()) else { return self.registers() };
-        let CpuState { registers, system, resume_flag, .. } = &turns.cpus[cpu];
+        let Some(CpuState { registers, system, resume_flag, .. }) = self.waiting_cpu(cpu) else {
+            return self.registers();
+        };
         AllRegisters::new(registers, system, registers.flags() | if *resume_flag { flag::RESUME } else { 0 })
     }
 
     pub fn ring_of(&self, cpu: usize) -> Ring {
-        self.turns
-            .as_ref()
-            .filter(|_| cpu != self.cpu())
-            .map_or(self.ring(), |turns| turns.cpus[cpu].system.ring)
+        self.waiting_cpu(cpu).map_or(self.ring(), |state| state.system.ring)
+    }
+
+    pub fn bitness_of(&self, cpu: usize) -> u32 {
+        self.waiting_cpu(cpu).map_or(self.bitness(), |state| state.system.execution.bits.into())
+    }
+
+    fn waiting_cpu(&self, cpu: usize) -> Option<&CpuState> {
+        self.turns.as_ref().filter(|_| cpu != self.cpu()).map(|turns| &turns.cpus[cpu])
     }
 
     /// Replaces the last ones. Accesses to their pages are slower, and the host's MMU is not used.

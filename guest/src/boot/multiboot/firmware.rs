@@ -28,8 +28,7 @@ fn isa_lines() -> impl Iterator<Item = (u8, u8)> {
     (0..16).filter(|&line| line != pc::TIMER_INPUT).map(move |line| (line, input(line)))
 }
 
-pub(super) fn install(ram: &mut Ram, cpus: usize) -> Result<(), OutsideRam> {
-    let cpus = u8::try_from(cpus).expect("there are few");
+pub(super) fn install(ram: &mut Ram, cpus: u8) -> Result<(), OutsideRam> {
     let handler = |vector| (0xf000 << 16 | HANDLERS.0 & 0xffff) + u64::from(SERVICES.contains(&vector));
     let half = |value: u64| value.to_le_bytes()[..2].to_vec();
     let parts = [

@@ -45,7 +45,8 @@ impl Header {
         let unsupported = |feature| Err(DiskError::Unsupported { path: file.path.clone(), feature });
         let mut bytes = [0; VERSION_3_BYTES + 1];
         file.read(0, &mut bytes)?;
-        let (word, long) = (|at| u32::from_be_bytes(field(&bytes, at)), |at| u64::from_be_bytes(field(&bytes, at)));
+        let (word, long) =
+            (|at| u32::from_be_bytes(field(&bytes, at)), |at| u64::from_be_bytes(field(&bytes, at)));
         if !bytes.starts_with(MAGIC) {
             return Err(file.damaged("it should be a qcow2 image, and does not start as one"));
         }
@@ -63,21 +64,30 @@ impl Header {
         let length = match header.version {
             2 => VERSION_2_BYTES,
             3 => {
-                (header.incompatible, header.autoclear, header.refcount_order) = (long(72), long(88), word(96));
+                (header.incompatible, header.autoclear, header.refcount_order) =
+                    (long(72), long(88), word(96));
                 word(100) as usize
             }
             version => return unsupported(format!("version {version} of the format")),
         };
         let compression = if length > VERSION_3_BYTES { bytes[VERSION_3_BYTES] } else { 0 };
         header.is_zstd = compression == 1;
-        let unknown = header.incompatible & !(DIRTY | CORRUPT | EXTERNAL_DATA | COMPRESSION_TYPE | EXTENDED_L2);
+        let unknown =
+            header.incompatible & !(DIRTY | CORRUPT | EXTERNAL_DATA | COMPRESSION_TYPE | EXTENDED_L2);
         match () {
             () if word(32) != 0 => return unsupported("encryption".to_owned()),
-            () if header.incompatible & EXTERNAL_DATA != 0 => return unsupported("an external data file".to_owned()),
-            () if unknown != 0 => {
-                return unsupported(format!("the unknown incompatible feature bit {}", unknown.trailing_zeros()));
+            () if header.incompatible & EXTERNAL_DATA != 0 => {
+                return unsupported("an external data file".to_owned());
             }
-            () if compression > 1 => return unsupported(format!("the unknown compression type {compression}")),
+            () if unknown != 0 => {
+                return unsupported(format!(
+                    "the unknown incompatible feature bit {}",
+                    unknown.trailing_zeros()
+                ));
+            }
+            () if compression > 1 => {
+                return unsupported(format!("the unknown compression type {compression}"));
+            }
             () => {}
         }
         if let Some(problem) = header.problem(length, word(36)) {
@@ -90,7 +100,8 @@ impl Header {
         if name_offset != 0 && name_length != 0 {
             let name = cluster.get(name_offset..).and_then(|rest| rest.get(..name_length));
             let name = name.filter(|name| name.len() <= LONGEST_NAME);
-            let name = name.ok_or_else(|| file.damaged("the name of its backing file lies outside its header"))?;
+            let name =
+                name.ok_or_else(|| file.damaged("the name of its backing file lies outside its header"))?;
             header.backing_name = Some(OsString::from_vec(name.to_vec()).into());
             cluster.truncate(name_offset);
         }
@@ -98,7 +109,9 @@ impl Header {
         match format.ok_or_else(|| file.damaged("an extension of its header is too long"))? {
             format @ (b"raw" | b"qcow2") => header.backing_format = Some(format.to_vec()),
             b"" => {}
-            other => return unsupported(format!("a backing file in the format \"{}\"", other.escape_ascii())),
+            other => {
+                return unsupported(format!("a backing file in the format \"{}\"", other.escape_ascii()));
+            }
         }
         Ok(header)
     }
@@ -113,7 +126,8 @@ impl Header {
             "its header has an impossible length"
         } else if self.is_zstd != (self.incompatible & COMPRESSION_TYPE != 0) {
             "its type of compression contradicts its features"
-        } else if l1_entries > MOST_L1_ENTRIES || self.size.div_ceil(self.bytes_per_l2()) > l1_entries.into() {
+        } else if l1_entries > MOST_L1_ENTRIES || self.size.div_ceil(self.bytes_per_l2()) > l1_entries.into()
+        {
             "its L1 table does not fit its size"
         } else if !self.l1_offset.is_multiple_of(self.cluster()) || !(1..1 << 56).contains(&self.l1_offset) {
             "its L1 table is at an impossible place"

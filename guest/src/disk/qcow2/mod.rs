@@ -35,7 +35,10 @@ enum Mapping {
     Zeros,
     /// The whole cluster's offset in the file.
     Plain(u64),
-    Compressed { offset: u64, length: u64 },
+    Compressed {
+        offset: u64,
+        length: u64,
+    },
 }
 
 impl Qcow2 {
@@ -53,7 +56,13 @@ impl Qcow2 {
     }
 
     /// The bytes lie within the disk.
-    pub(super) fn read(&self, file: &ImageFile, backing: Option<&Image>, offset: u64, bytes: &mut [u8]) -> Result {
+    pub(super) fn read(
+        &self,
+        file: &ImageFile,
+        backing: Option<&Image>,
+        offset: u64,
+        bytes: &mut [u8],
+    ) -> Result {
         let cluster = self.header.cluster();
         let unit = if self.header.has_subclusters() { cluster / SUBCLUSTERS } else { cluster };
         for (at, range) in pieces(offset, bytes.len(), unit) {
@@ -86,7 +95,8 @@ impl Qcow2 {
         if table & !OFFSET != 0 || !table.is_multiple_of(header.cluster()) {
             return Err(file.damaged(format!("the L1 entry for byte {at} of the disk is {entry:#x}")));
         }
-        Ok((table != 0).then(|| table + at % header.bytes_per_l2() / header.cluster() * header.l2_entry_bytes()))
+        Ok((table != 0)
+            .then(|| table + at % header.bytes_per_l2() / header.cluster() * header.l2_entry_bytes()))
     }
 
     fn map(&self, file: &ImageFile, at: u64) -> Result<Mapping> {
@@ -94,12 +104,14 @@ impl Qcow2 {
         let (header, entry) = (&self.header, file.read_u64(place)?);
         if entry & COMPRESSED != 0 {
             let offset_bits = 62 - (header.cluster_bits - 8);
-            let (offset, more_sectors) = (entry & ((1 << offset_bits) - 1), (entry & (COMPRESSED - 1)) >> offset_bits);
+            let (offset, more_sectors) =
+                (entry & ((1 << offset_bits) - 1), (entry & (COMPRESSED - 1)) >> offset_bits);
             return Ok(Mapping::Compressed { offset, length: (more_sectors + 1) * SECTOR - offset % SECTOR });
         }
         let start = entry & OFFSET;
         let (is_allocated, is_zero, known_bits) = if header.has_subclusters() {
-            let bits = file.read_u64(place + 8)? >> (at % header.cluster() / (header.cluster() / SUBCLUSTERS));
+            let bits =
+                file.read_u64(place + 8)? >> (at % header.cluster() / (header.cluster() / SUBCLUSTERS));
             (bits & 1 != 0, bits >> SUBCLUSTERS & 1 != 0, 0)
         } else {
             (start != 0 && entry & ZERO == 0, entry & ZERO != 0, if header.version >= 3 { ZERO } else { 0 })
@@ -127,7 +139,9 @@ impl Qcow2 {
         } else {
             flate2::bufread::DeflateDecoder::new(&packed[..]).read_exact(&mut cluster)
         };
-        unpacked.map_err(|cause| file.damaged(format!("the cluster at byte {offset} cannot be unpacked ({cause})")))?;
+        unpacked.map_err(|cause| {
+            file.damaged(format!("the cluster at byte {offset} cannot be unpacked ({cause})"))
+        })?;
         Ok(cluster)
     }
 }

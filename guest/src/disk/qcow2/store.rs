@@ -28,7 +28,9 @@ impl Qcow2 {
         if let Some((_, feature)) = obstacles.into_iter().find(|(is_there, _)| *is_there) {
             return Err(DiskError::Unwritable { path: file.path.clone(), feature });
         }
-        if !header.refcount_table.is_multiple_of(cluster) || !(1..file.length).contains(&header.refcount_table) {
+        if !header.refcount_table.is_multiple_of(cluster)
+            || !(1..file.length).contains(&header.refcount_table)
+        {
             return Err(file.damaged("its table of reference counts is at an impossible place"));
         }
         Ok(())
@@ -36,7 +38,8 @@ impl Qcow2 {
 
     pub(in crate::disk) fn store(&self, file: &ImageFile, blocks: &[u64], source: Source) -> Result {
         let size = self.header.cluster();
-        let touched = blocks.iter().flat_map(|&block| pieces(block, BLOCK, size)).map(|(at, _)| at - at % size);
+        let touched =
+            blocks.iter().flat_map(|&block| pieces(block, BLOCK, size)).map(|(at, _)| at - at % size);
         let mut clusters: Vec<u64> = touched.filter(|&at| at < self.size()).collect();
         clusters.dedup();
         if self.header.autoclear != 0 && !clusters.is_empty() {
@@ -79,7 +82,8 @@ impl Writer<'_> {
         file.write(place, &(start | COPIED).to_be_bytes())?;
         if let Mapping::Compressed { offset, length } = old {
             let size = image.header.cluster();
-            (offset / size..=(offset + length - 1) / size).try_for_each(|index| self.count(index * size, -1))?;
+            (offset / size..=(offset + length - 1) / size)
+                .try_for_each(|index| self.count(index * size, -1))?;
         }
         Ok(())
     }

@@ -24,6 +24,7 @@ fn layout(random: &mut Rng) -> Layout {
     let mut at = || random.u64(..32) * 8;
     let node = MapleNode { pivots: 8, slots: 128 };
     Layout {
+        slide: Default::default(),
         task: TaskFields {
             pid: at(),
             tgid: at(),

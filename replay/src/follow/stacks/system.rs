@@ -3,7 +3,6 @@
 //! A thread that goes back to ring 3 with another stack pointer than it left with has got a signal.
 
 use guest::linux::TaskEvent;
-use syscalls::Sysno;
 use tracer::{Gpr, Ring};
 
 use super::{Frame, Kind, Pending, Spot, Stacks, Thread};
@@ -12,7 +11,7 @@ use crate::follow::{Cause, Happening, Running, View};
 
 #[derive(Default)]
 pub(super) struct State {
-    /// It is in `rt_sigreturn`.
+    /// It is in `sigreturn` or `rt_sigreturn`.
     ends_signal: bool,
     /// It has yet to run in ring 3, with the program or the stack that it now has.
     is_new: bool,
@@ -27,17 +26,15 @@ impl Stacks {
         if let Happening::Task(TaskEvent::Exit(Some(_))) = happening {
             self.set_aside.retain(|key, _| key.0 != view.running.table.space);
         }
+        if let Some(call) = happening.system_call(view).filter(|_| view.running.is_followed) {
+            self.running.system.ends_signal = call.ends_signal();
+        }
         match *happening {
             Happening::Moved { ref previous, has_ended } => return Ok(self.switch(view, previous, has_ended)),
             _ if !view.running.is_followed => {}
-            Happening::SystemCall(ip) => {
-                self.running.system.ends_signal = view.system_call_number() == Sysno::rt_sigreturn as u64;
-                self.enter_kernel(
-                    Ring::User,
-                    stack,
-                    view.scene.machine.gpr(Gpr::Rcx),
-                    self.running.last.filter(|last| last.1 == ip),
-                );
+            Happening::SystemCall(call) => {
+                let caller = self.running.last.filter(|last| last.1 == call.ip);
+                self.enter_kernel(Ring::User, call.stack, call.resume(), caller);
             }
             Happening::Interrupt { interrupted, cause, .. } => {
                 let here = (view.site_at(interrupted.ring, interrupted.ip.0)?, interrupted.ip.0);

@@ -120,7 +120,7 @@ pub(super) fn in_words(code: &Code, what: &What) -> String {
                 content(access.value, datum)
             )
         }
-        What::SystemCall { number, arguments, path } => {
+        What::SystemCall { number, arguments, path, .. } => {
             let path = path.map(|path| format!(" {path:?}")).unwrap_or_default();
             format!(
                 "{}({}){path}",
@@ -128,8 +128,8 @@ pub(super) fn in_words(code: &Code, what: &What) -> String {
                 arguments.map(|argument| format!("{argument:#x}")).join(", ")
             )
         }
-        What::SystemReturn { number, result: None } => format!("{} = ?", title(number)),
-        What::SystemReturn { number, result: Some(result) } => {
+        What::SystemReturn { number, result: None, .. } => format!("{} = ?", title(number)),
+        What::SystemReturn { number, result: Some(result), .. } => {
             match i32::try_from(result.wrapping_neg()).ok().and_then(|it| syscalls::Errno::new(it).name()) {
                 Some(error) => format!("{} = {result} {error}", title(number)),
                 None if u32::try_from(result).is_ok() => format!("{} = {result}", title(number)),

@@ -22,9 +22,6 @@ impl<W: Writer> Producer<'_, W> {
         };
         self.report_calls(view, running, view.now(), view.scene.machine.time() - view.now())?;
         match *happening {
-            Happening::SystemCall(ip) if self.wants(EventKind::SystemCall) && view.is_shown() => {
-                self.system_call(view, ip)
-            }
             Happening::Resumed if view.scene.machine.ring() == Ring::User => self.system_return(view),
             Happening::Interrupt { vector, cause, interrupted, was_shown } => {
                 self.interrupt(view, vector, cause, interrupted, was_shown)
@@ -45,7 +42,10 @@ impl<W: Writer> Producer<'_, W> {
                 Ok(())
             }
             _ => Ok(()),
-        }
+        }?;
+        let call =
+            happening.system_call(view).filter(|_| self.wants(EventKind::SystemCall) && view.is_shown());
+        call.map_or(Ok(()), |call| self.system_call(view, call))
     }
 
     /// For an event of the instruction that many before the next.

@@ -28,7 +28,8 @@ impl Board {
 
     /// With the first CPU's APIC enabled.
     fn with_cpus(cpus: u8) -> Self {
-        let config = DeviceConfig { virtio: vec![VirtioConfig::file_system("host")], ..DeviceConfig::default() };
+        let config =
+            DeviceConfig { virtio: vec![VirtioConfig::file_system("host")], ..DeviceConfig::default() };
         let mut board = Self { devices: Devices::new(&config, cpus), now: 0 };
         board.store(APIC + 0xf0, 4, 0x1ff);
         board

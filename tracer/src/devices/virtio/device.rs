@@ -42,7 +42,12 @@ pub(super) struct Device {
 
 impl Device {
     pub(super) fn new(config: &VirtioConfig) -> Self {
-        Self { features: INDIRECT_DESCRIPTORS | VERSION_1 | config.features, queues: vec![Queue::new(); config.queues.into()], config_vector: NO_VECTOR, ..Self::default() }
+        Self {
+            features: INDIRECT_DESCRIPTORS | VERSION_1 | config.features,
+            queues: vec![Queue::new(); config.queues.into()],
+            config_vector: NO_VECTOR,
+            ..Self::default()
+        }
     }
 
     /// The queue, if the device may use it.

@@ -57,7 +57,13 @@ impl VirtioConfig {
         let mut settings = sectors.to_le_bytes().to_vec();
         settings.extend([LONGEST_SEGMENT, MOST_SEGMENTS].map(u32::to_le_bytes).as_flattened());
         settings.resize(SETTINGS_SIZE, 0);
-        Self { device_type: 2, class: SCSI_STORAGE, queues: 1, features: SIZE_MAX | SEG_MAX | FLUSH, settings }
+        Self {
+            device_type: 2,
+            class: SCSI_STORAGE,
+            queues: 1,
+            features: SIZE_MAX | SEG_MAX | FLUSH,
+            settings,
+        }
     }
 }
 
