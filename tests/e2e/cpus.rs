@@ -17,12 +17,12 @@ fn stressors_verify_and_counts_repeat() {
     let project = Project::new();
     let script = "nproc && stress-ng -q --verify --futex 2 --futex-ops 2000 --fork 2 --fork-ops 100 \
         --mmap 2 --mmap-ops 4 --mmap-bytes 1M";
-    let counts = || {
+    let counts = |run| {
         let options = [&FOUR[..], &["--clock", "2040-01-01"]].concat();
         assert_eq!(project.sh(&options, script).success().text(), "4\n");
-        project.query("profile --by module --run last")
+        project.query(&format!("profile --by module --run {run}"))
     };
-    assert_eq!(counts(), counts());
+    assert_eq!(counts(1), counts(2));
     project.run(&["--cpus", "9"], &["true"]).exited(2).says("8");
 }
 

@@ -16,7 +16,9 @@ fn recorded(flags: &[&str]) -> Project {
 fn segments_behave_as_on_the_host() {
     for project in Project::in_each_tier() {
         let program = project.compile("narrow/segments.c", &["-m32", "-O1", "-pthread"]);
-        assert_eq!(project.run(&["--record"], &[&program]).success().text(), project.host(&[&program]));
+        // The cloud kernel has no 16-bit segments.
+        let run = project.run(&["--record", "--kernel", "linux-image-amd64"], &[&program]);
+        assert_eq!(run.success().text(), project.host(&[&program]));
 
         // Code without a file is decoded in the mode that it ran in.
         let blocks = project.query("profile --by block --module [anon]");

@@ -115,7 +115,7 @@ pub(crate) type Sums = BTreeMap<ModuleId, Vec<Instruction>>;
 pub(crate) fn expected<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Sums {
     let mut sums = BTreeMap::new();
     for &Row { module, instruction: row, .. } in rows {
-        let key = (module, row.section, row.address, row.bytes, row.length);
+        let key = (module, row.section, row.address, row.bytes, row.length, row.bitness);
         let sum = sums.entry(key).or_insert(Instruction { count: 0, taken: None, faults: 0, ..row });
         sum.count += row.count;
         sum.faults += row.faults;

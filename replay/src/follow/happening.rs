@@ -19,6 +19,8 @@ pub(crate) enum Cause {
 pub(crate) enum Happening {
     /// A `syscall` or `sysenter` has completed.
     SystemCall(SystemCall),
+    /// An interrupt is about to be told, and the thread's context is still that of the code which it has stopped.
+    StoppedAt(Interrupted),
     /// The CPU is at a handler's first instruction. The thread's context may have changed with that.
     Interrupt {
         vector: u8,
@@ -51,6 +53,9 @@ impl View<'_, '_, '_> {
         mut tell: impl FnMut(&mut Self, &Happening) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let (was_shown, interrupted) = (self.is_shown(), self.scene.machine.interrupted());
+        if let Some(Stop::Interrupt { .. } | Stop::Event(CpuEvent::Exception { .. })) = stop {
+            tell(self, &Happening::StoppedAt(interrupted))?;
+        }
         if let Some(previous) = self.follow_thread() {
             let has_ended = !self.scene.observer.is_alive(previous.strand);
             tell(self, &Happening::Moved { previous, has_ended })?;

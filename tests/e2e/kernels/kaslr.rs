@@ -78,7 +78,7 @@ fn check_trace(project: &Project, linked: u64, slide: u64) {
     let events = project.rows(&words(&format!("trace -e insn --process alone --function {CALL}")));
     assert_eq!(events.iter().filter(|event| field(event, "address") == linked).count(), 1000);
     assert!(events.iter().all(|event| field(event, "ip") - field(event, "address") == slide));
-    let accesses = project.rows(&words("trace -e mem --function do_timer"));
+    let accesses = project.rows(&words("trace -e mem --function tick_do_update_jiffies64"));
     assert!(
         accesses.iter().any(|it| it["variable"].as_str().is_some_and(|name| name.starts_with("jiffies")))
     );

@@ -25,11 +25,11 @@ fn an_image_boots_unchanged_and_replays_without_it() {
          qemu-img convert -c -O qcow2 parted base; qemu-img create -f qcow2 -b base -F qcow2 top",
     );
     let hashes = shell(&project, "sha256sum raw base top");
-    for image in ["raw", "top"] {
+    for (number, image) in [("1", "raw"), ("2", "top")] {
         let run = boot(&project, &format!("run --record --disk {image} --sysroot root")).success();
         assert!(run.text().contains("sum 135"));
         assert_eq!(summary(&project)["ended_by"], "power-off");
-        assert_eq!(calls_of(&project, "triple", &["--run", "last"]), 10);
+        assert_eq!(calls_of(&project, "triple", &["--run", number]), 10);
         assert_eq!(shell(&project, "sha256sum raw base top"), hashes);
         if image == "top" {
             shell(&project, "rm -r raw base top root");
@@ -58,7 +58,7 @@ fn a_command_writes_an_image_only_on_request() {
     shell(&project, "qemu-img convert -O qcow2 raw image");
     let (script, before) =
         ("mount /dev/vda /mnt && echo hi >/mnt/new && umount /mnt", fs::read(project.path("image")));
-    project.sh(&["--disk", "image"], script).success().says("--write");
+    project.ringcov(&["run", "--disk", "image", "--", "sh", "-c", script]).success().says("--write");
     assert!(fs::read(project.path("image")).unwrap() == before.unwrap());
     project.sh(&["--disk", "image", "--write", "image"], script).success();
     let check =

@@ -114,6 +114,7 @@ impl Stacks {
             node: 0,
             stack: u64::MAX,
             resume: 0,
+            is_hidden: false,
         };
         let Some(&top) = frames.last() else { return self.push(root, true) };
         if top.function == function {

@@ -45,6 +45,8 @@ pub(crate) struct Frame {
     pub(crate) start: Spot,
     /// The thread's [weight](Stacks::weigh) then.
     pub(crate) weight: u64,
+    /// It began in an interrupt that is not selected, so its end is not shown in the task's context either.
+    pub(crate) is_hidden: bool,
     node: NodeId,
     /// Where its return address lies, and that address. For an entry or a signal: what was interrupted.
     stack: u64,
@@ -196,8 +198,19 @@ impl Stacks {
             Some(Pending::Start { kind: Kind::Call, resume, .. })
                 if resume == here.1 && !view.code.source(here.0).is_entry => {}
             Some(Pending::Start { kind, caller, stack, resume }) => {
+                let is_hidden = view.running.strand.is_in_interrupt() && !view.running.is_selected;
                 return self.push(
-                    Frame { kind, function, caller, start: here, weight: 0, node: 0, stack, resume },
+                    Frame {
+                        kind,
+                        function,
+                        caller,
+                        start: here,
+                        weight: 0,
+                        is_hidden,
+                        node: 0,
+                        stack,
+                        resume,
+                    },
                     true,
                 );
             }

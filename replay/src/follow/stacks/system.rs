@@ -3,7 +3,7 @@
 //! A thread that goes back to ring 3 with another stack pointer than it left with has got a signal.
 
 use guest::linux::TaskEvent;
-use tracer::{Gpr, Ring};
+use tracer::{Gpr, Interrupted, Ring};
 
 use super::{Frame, Kind, Pending, Spot, Stacks, Thread};
 use crate::Error;
@@ -36,16 +36,17 @@ impl Stacks {
                 let caller = self.running.last.filter(|last| last.1 == call.ip);
                 self.enter_kernel(Ring::User, call.stack, call.resume(), caller);
             }
+            Happening::StoppedAt(Interrupted { ip, stack, ring }) => {
+                let here = (view.site_at(ring, ip.0)?, ip.0);
+                if ring == Ring::User && view.code.is_in_stub(here.0) {
+                    self.running.in_stubs.insert((stack, here.1), (self.running.pending, self.running.last));
+                } else {
+                    self.arrive(view, here, ring);
+                }
+            }
             Happening::Interrupt { interrupted, cause, .. } => {
                 let here = (view.site_at(interrupted.ring, interrupted.ip.0)?, interrupted.ip.0);
                 let caller = if let Cause::Instruction(_) = cause { self.running.last } else { Some(here) };
-                if interrupted.ring == Ring::User && view.code.is_in_stub(here.0) {
-                    self.running
-                        .in_stubs
-                        .insert((interrupted.stack, here.1), (self.running.pending, self.running.last));
-                } else if caller == Some(here) {
-                    self.arrive(view, here, interrupted.ring);
-                }
                 self.enter_kernel(interrupted.ring, interrupted.stack, here.1, caller);
             }
             Happening::Resumed if view.scene.machine.ring() == Ring::User => self.resume_user(view, stack)?,
@@ -121,6 +122,7 @@ impl Stacks {
                     function: view.code.word("[signal]"),
                     caller: None,
                     start: here,
+                    is_hidden: false,
                     ..left
                 },
                 false,
@@ -144,6 +146,7 @@ impl Stacks {
             node: 0,
             stack: u64::MAX,
             resume: 0,
+            is_hidden: false,
         };
         let State { is_new, inherited, .. } = &mut self.running.system;
         let frames = if *is_new { std::mem::take(inherited) } else { vec![unknown] };

@@ -76,7 +76,7 @@ impl<W: Writer> Producer<'_, W> {
         };
         let mut changes = std::mem::take(&mut stacks.changes);
         let is_shown = view.is_open && running.is_selected;
-        for change in changes.drain(..).filter(|_| is_shown) {
+        for change in changes.drain(..).filter(|change| is_shown && !change.frame.is_hidden) {
             let (frame, depth) = (change.frame, change.depth);
             if !frame.caller.into_iter().chain([frame.start]).any(|(site, _)| view.code[site].is_selected) {
                 continue;
