@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use coverage_db::{Counts, Instruction, Module, TableKey};
+use coverage_db::{Counts, Instruction, Module, Ring, TableKey};
 use symbols::{ElfLayout, ModuleFile, SearchOptions};
 
 use crate::analysis::{Analysis, Code, Depth, ModuleFiles};
@@ -20,6 +20,8 @@ pub struct ExecutedModule {
 pub struct SelectedCode {
     pub module: Module,
     pub tables: BTreeSet<TableKey>,
+    /// Only a bare kernel's code can have run in both.
+    pub rings: BTreeSet<Ring>,
     /// By section and address.
     pub rows: Vec<Instruction>,
 }
@@ -27,15 +29,17 @@ pub struct SelectedCode {
 impl Selection {
     /// For a selection of one run.
     pub fn code(&self, resources: &Resources) -> Result<Vec<SelectedCode>, Error> {
-        let tables_of = |index| {
-            let records = self.runs.iter().flat_map(|run| {
+        let records_of = |index| {
+            self.runs.iter().flat_map(move |run| {
                 run.records.iter().filter(move |record| run.modules[&record.module].index == index)
-            });
-            records.map(|it| TableKey { space: it.space, phase: it.phase, context: it.context }).collect()
+            })
         };
         let describe = |(index, code): (usize, Code)| SelectedCode {
             module: code.module.clone(),
-            tables: tables_of(index),
+            tables: records_of(index)
+                .map(|it| TableKey { space: it.space, phase: it.phase, context: it.context })
+                .collect(),
+            rings: records_of(index).map(|it| it.ring).collect(),
             rows: code.rows,
         };
         Ok(selected_code(self, resources)?.into_iter().map(describe).collect())

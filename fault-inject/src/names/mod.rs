@@ -13,7 +13,7 @@ use std::sync::{Mutex, OnceLock};
 use coverage_db::{Database, Module, ModuleKind};
 use guest::linux::Location;
 use guest::moments::Place;
-use guest::session::INIT_PATH;
+use guest::session::is_own_init;
 use rayon::prelude::*;
 use reports::{Criteria, ExecutedModule, Resources, Selection};
 use rustc_hash::FxHashMap;
@@ -109,8 +109,7 @@ impl Names {
             table: OnceLock::new(),
             whole: OnceLock::new(),
         };
-        let modules =
-            all.into_iter().filter(|executed| executed.module.name != INIT_PATH).map(know).collect();
+        let modules = all.into_iter().filter(|executed| !is_own_init(&executed.file)).map(know).collect();
         Ok(Self { database, whole, modules, processes, places: Memo::new(), variables: Memo::new() })
     }
 

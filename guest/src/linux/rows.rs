@@ -103,7 +103,7 @@ impl<'a> Target<'a> {
         let is_original = (self.original.get(start..).and_then(|rest| rest.get(..executed.len())))
             .is_some_and(|original| {
                 original.iter().zip(executed).all(|(a, b)| a == b)
-                    || is_relocated(original, executed, self.slide)
+                    || self.slide != 0 && is_relocated(original, row.bytes, self.slide)
             });
         Instruction {
             length: executed.len().to_le_bytes()[0],

@@ -3,8 +3,9 @@
 //! A bzImage's decompressor chooses the place, and tells nobody. So it is found from outside: the kernel has been
 //! entered when its first instructions run, and the pointers in its data then show the virtual distance.
 
+use iced_x86::{Decoder, DecoderOptions};
 use serde::{Deserialize, Serialize};
-use tracer::{Machine, PhysicalAddress};
+use tracer::{InstructionBytes, Machine, PhysicalAddress};
 
 use super::kernel_text::KERNEL_MAP;
 use crate::boot::KernelImage;
@@ -56,22 +57,24 @@ fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
 /// Whether an instruction differs from the file's only in the addresses that a slide has moved.
 ///
 /// They are 32 bits, or the low half of 64. A distance from the instruction to what does not slide gets smaller.
-pub(super) fn is_relocated(original: &[u8], executed: &[u8], offset: u64) -> bool {
-    let word = |bytes: &[u8]| Some(u32::from_le_bytes(*bytes.first_chunk()?));
-    let offset = word(&offset.to_le_bytes()).unwrap_or(0);
-    let has_moved = |(before, after): (u32, u32)| {
-        after.wrapping_sub(before) == offset || before.wrapping_sub(after) == offset
-    };
-    let mut at = 0;
-    while at < executed.len() {
-        let Some(rest) = original.get(at..executed.len()) else { return false };
-        at += match word(rest).zip(word(&executed[at..])) {
-            Some(pair) if offset != 0 && has_moved(pair) => 4,
-            _ if rest[0] == executed[at] => 1,
-            _ => return false,
-        };
+pub(super) fn is_relocated(original: &[u8], executed: InstructionBytes, offset: u64) -> bool {
+    let bytes = executed.as_slice();
+    let Some(mut expected) = original.get(..bytes.len()).map(<[u8]>::to_vec) else { return false };
+    let mut decoder = Decoder::new(executed.bitness().into(), bytes, DecoderOptions::NONE);
+    let instruction = decoder.decode();
+    let fields = decoder.get_constant_offsets(&instruction);
+    let word = |bytes: &[u8]| bytes.first_chunk().map_or(0, |&word| u32::from_le_bytes(word));
+    let offset = word(&offset.to_le_bytes());
+    for (at, size) in [
+        (fields.displacement_offset(), fields.displacement_size()),
+        (fields.immediate_offset(), fields.immediate_size()),
+    ] {
+        let moved = word(&bytes[at..]).wrapping_sub(word(&expected[at..]));
+        if size >= 4 && (moved == offset || moved.wrapping_neg() == offset) {
+            expected[at..][..4].copy_from_slice(&bytes[at..][..4]);
+        }
     }
-    true
+    expected == bytes
 }
 
 #[cfg(test)]
@@ -81,6 +84,7 @@ mod tests {
     #[test]
     fn moved_addresses_are_no_patch_and_any_other_change_is() {
         let mut random = fastrand::Rng::with_seed(1);
+        let code = |bytes: &[u8]| InstructionBytes::new(bytes, 64);
         for _ in 0..10_000 {
             let offset = random.u32(1..500) << 21;
             // `movq $ADDRESS, %gs:VARIABLE(%rip)`
@@ -90,11 +94,11 @@ mod tests {
             };
             let original = encode(variable, address);
             let mut executed = encode(variable.wrapping_sub(offset), address + offset);
-            assert!(is_relocated(&original, &executed, offset.into()));
-            assert!(!is_relocated(&original, &executed, 0));
-            assert!(!is_relocated(&original[..11], &executed, offset.into()));
+            assert!(is_relocated(&original, code(&executed), offset.into()));
+            assert!(!is_relocated(&original, code(&executed), 0));
+            assert!(!is_relocated(&original[..11], code(&executed), offset.into()));
             executed[[0, 1, 2, 3, 4, 5, 8, 9][random.usize(..8)]] ^= random.u8(1..);
-            assert!(!is_relocated(&original, &executed, offset.into()));
+            assert!(!is_relocated(&original, code(&executed), offset.into()));
         }
     }
 }

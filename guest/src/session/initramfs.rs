@@ -10,6 +10,11 @@ use crate::kernels::ModuleFile;
 pub const INIT_PATH: &str = init::PATH;
 pub(super) const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
 
+/// A user's initrd may have another program at the same path.
+pub fn is_own_init(file: &symbols::ModuleFile) -> bool {
+    file.name == INIT_PATH && file.image.as_deref().is_none_or(|image| image == INIT)
+}
+
 const DIRECTORY: u32 = 0o040_755;
 const PROGRAM: u32 = 0o100_755;
 const DATA: u32 = 0o100_644;

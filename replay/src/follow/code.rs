@@ -7,7 +7,7 @@ use std::rc::Rc;
 use guest::linux::{Observer, ObserverError};
 use rustc_hash::FxHashMap;
 use symbols::{SourceLine, demangle};
-use tracer::{CodeLabel, InstructionBytes, Offsets};
+use tracer::{CodeLabel, InstructionBytes, Offsets, Ring};
 
 use super::modules::Module;
 use super::site::{Flow, Site, Source};
@@ -162,8 +162,9 @@ impl<'a> Code<'a> {
             Self::part_at(&self.pages[&label], offset.into());
         let (address, symbol_address) =
             (address.wrapping_add(distance), symbol_address.wrapping_add(distance));
-        let (instruction, is_selected) =
-            (Site::decode(bytes, address), self.module(module).selects(symbol_address));
+        let ring = if label.0 & CodeLabel::IN_RING_3 == 0 { self.module(module).ring() } else { Ring::User };
+        let is_selected = self.module(module).selects(symbol_address) && self.stage.has_ring(ring);
+        let instruction = Site::decode(bytes, address);
         let (flow, source) = (Flow::of(&instruction), OnceCell::new());
         let word = bytes.map_or_else(|| self.module(module).usual_bitness(), |bytes| bytes.bitness()) / 8;
         let id = SiteId(self.sites.len().try_into().expect("memory runs out before the numbers do"));
@@ -172,6 +173,7 @@ impl<'a> Code<'a> {
             section,
             address,
             symbol_address,
+            ring,
             is_selected,
             bytes,
             instruction,

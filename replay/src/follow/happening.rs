@@ -100,7 +100,8 @@ impl View<'_, '_, '_> {
         let offsets = match self.reach {
             Reach::Nothing => None,
             Reach::Selection => self.known.code.selected_offsets(self.scene.observer, label)?,
-            Reach::Rings if !self.has_ring(ring) => None,
+            // A bare kernel may run one page in both rings.
+            Reach::Rings if !self.has_ring(ring) && !self.scene.observer.is_bare() => None,
             _ => Some(self.all_offsets.clone()),
         };
         self.scene.machine.log_code(offsets);

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 
-use coverage_db::{SpaceId, TableKey};
+use coverage_db::{Ring, SpaceId, TableKey};
 use guest::kernels::Kernel;
 use guest::moments::{Anchor, MomentNumber};
 use guest::recording::Recording;
-use guest::session::{INIT_PATH, Player, PlayerOptions};
+use guest::session::{Player, PlayerOptions, is_own_init};
 use reports::{ExecutedModule, Notice, Resources, SelectedCode, Selection};
 
 use super::modules::Module;
@@ -55,6 +55,7 @@ pub struct Stage<'a> {
     pub(crate) modules: Vec<Module>,
     tables: BTreeSet<TableKey>,
     spaces: BTreeSet<SpaceId>,
+    rings: BTreeSet<Ring>,
     /// In the machine's count of instructions.
     pub(crate) window: Range<u64>,
     pub(crate) is_narrowed: bool,
@@ -74,6 +75,7 @@ impl<'a> Stage<'a> {
         code.retain(|code| !code.rows.is_empty());
         let has_kernel = code.iter().any(|code| Module::is_in_kernel(&code.module));
         let tables: BTreeSet<_> = code.iter().flat_map(|code| code.tables.iter().copied()).collect();
+        let rings = code.iter().flat_map(|code| code.rings.iter().copied()).collect();
         let know = |executed: ExecutedModule| {
             let is_same = |code: &SelectedCode| code.module.is_same_code(&executed.module);
             let selected = code.iter().position(is_same).map(|index| code.swap_remove(index));
@@ -92,6 +94,7 @@ impl<'a> Stage<'a> {
             modules,
             tables,
             spaces,
+            rings,
             window,
             is_narrowed: false,
             progress,
@@ -168,7 +171,7 @@ impl<'a> Stage<'a> {
     /// On the debug info of the selected modules, as far as it has been read.
     pub fn notices(&self) -> Vec<Notice> {
         let selected =
-            self.modules.iter().filter(|module| module.is_selected() && module.module.name != INIT_PATH);
+            self.modules.iter().filter(|module| module.is_selected() && !is_own_init(&module.file));
         let notices = selected.filter_map(Module::symbols_so_far).flat_map(|symbols| {
             symbols
                 .warnings
@@ -181,6 +184,6 @@ impl<'a> Stage<'a> {
     }
 
     pub(super) fn has_ring(&self, ring: tracer::Ring) -> bool {
-        self.modules.iter().any(|module| module.is_selected() && module.ring() == ring)
+        self.rings.contains(&if ring == tracer::Ring::User { Ring::User } else { Ring::Kernel })
     }
 }

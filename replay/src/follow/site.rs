@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind};
 use symbols::SourceLine;
-use tracer::InstructionBytes;
+use tracer::{InstructionBytes, Ring};
 
 use super::{FunctionId, ModuleIndex};
 
@@ -56,6 +56,7 @@ pub(crate) struct Site {
     pub(crate) section: Option<usize>,
     pub(crate) address: u64,
     pub(crate) symbol_address: u64,
+    pub(crate) ring: Ring,
     pub(crate) is_selected: bool,
     /// `None` for a place that is known only as a target.
     pub(crate) bytes: Option<InstructionBytes>,

@@ -136,9 +136,10 @@ fn by_site(key: Key, counter: &Counter, code: &Code) -> Rows {
             )
         }
         Key::Ring => {
-            let sums = summed(sites().map(|(id, costs)| {
-                (if code.module_of(id).ring() == Ring::User { "user" } else { "kernel" }, costs)
-            }));
+            let sums = summed(
+                sites()
+                    .map(|(id, costs)| (if code[id].ring == Ring::User { "user" } else { "kernel" }, costs)),
+            );
             (&["ring"], sums.into_iter().map(|(ring, costs)| (costs, vec![Cell::text(ring)])).collect())
         }
         _ => {

@@ -81,9 +81,7 @@ impl Values {
             Name::Pid => Value::number(running.pid),
             Name::Tid => Value::number(running.thread.tid),
             Name::Command => Value::text(Some(&running.command)),
-            Name::Ring => {
-                Value::Word(if code.module_of(site).ring() == tracer::Ring::User { "user" } else { "kernel" })
-            }
+            Name::Ring => Value::Word(if code[site].ring == tracer::Ring::User { "user" } else { "kernel" }),
             Name::Context => {
                 Value::Word(if running.table.context == Context::Task { "task" } else { "interrupt" })
             }

@@ -36,7 +36,9 @@ fn describe(entry: &CatalogueEntry) -> String {
     match &entry.info {
         Ok(info) => {
             let name = info.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
-            format!("{}{name}: {:.80}", entry.number, shell_line(&info.command))
+            let what =
+                if info.command.is_empty() { info.kernel.release.clone() } else { shell_line(&info.command) };
+            format!("{}{name}: {what:.80}", entry.number)
         }
         Err(error) => format!("{}: {error}", entry.number),
     }

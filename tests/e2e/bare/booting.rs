@@ -79,3 +79,12 @@ fn a_triple_fault_says_where_and_why_and_keeps_the_coverage() {
         );
     }
 }
+
+#[test]
+fn what_the_machine_cannot_do_is_named_with_its_address() {
+    let project = build(ELF_32);
+    boot(&project, "run --append b --summary summary")
+        .exited(125)
+        .says("single-stepping by branches is not supported (instruction at 0x");
+    assert_eq!(summary(&project)["ended_by"], "unsupported");
+}

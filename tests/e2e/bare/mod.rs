@@ -26,7 +26,8 @@ fn build((flags, offset): Build) -> Project {
     let project = Project::new();
     let [start, script] = ["bare/start.S", "bare/link.ld"].map(|name| project.copy_source(name));
     let flags = format!(
-        "{flags} -ffreestanding -nostdlib -fno-pie -no-pie -mgeneral-regs-only -fno-stack-protector -DOFFSET={offset:#x} \
+        "{flags} -ffreestanding -nostdlib -fno-pie -no-pie -mgeneral-regs-only -fno-stack-protector \
+         -fno-asynchronous-unwind-tables -DOFFSET={offset:#x} \
          -Wl,--defsym=OFFSET={offset:#x},-z,max-page-size=4096,--build-id=none -T {script} {start}"
     );
     project.compile("bare/kernel.c", &flags.split(' ').collect::<Vec<_>>());

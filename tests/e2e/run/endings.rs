@@ -117,14 +117,6 @@ fn a_panic_prints_the_end_of_the_console() {
 }
 
 #[test]
-fn what_the_machine_cannot_do_is_named_with_its_address() {
-    let project = Project::new();
-    let program = project.compile("run/exit32.S", &["-m32", "-nostdlib", "-static"]);
-    sh(&project, &[], &program).exited(125).says("32-bit code").says("is not supported (instruction at 0x");
-    assert_stored(&project, "unsupported", 125);
-}
-
-#[test]
 fn a_guest_that_shuts_down_has_not_finished_its_command() {
     let project = Project::new();
     for (key, words) in [('o', "powered off"), ('b', "rebooted")] {

@@ -212,6 +212,7 @@ void main(uint32_t magic, uint32_t *info) {
     case 'w': suspend(); break;
     case 'e': echo_line(); break;
     case 'c': crash(); break;
+    case 'b': asm volatile("wrmsr" : : "c"(0x1d9), "a"(2), "d"(0)); break;
     default:
         for (int index = 0; index < 3; index++)
             LOW(uint16_t, 0xb8000)[81 + index] = 0x700 | "hi\33"[index];

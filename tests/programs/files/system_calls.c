@@ -109,7 +109,7 @@ static void names(void) {
     SHOW(symlink("first", "link"));
     SHOW(readlink("link", target, sizeof target));
     SHOW(utimensat(AT_FDCWD, "link", (struct timespec[]){{1, 0}, {1000000000, 0}}, 0));
-    SHOW(stat("second", &status) + status.st_mtime);
+    SHOW(stat("link", &status) + status.st_mtime);
 }
 
 static void removal_while_listing(void) {

@@ -87,10 +87,7 @@ impl Core {
         let value = match (instruction.mnemonic(), segment) {
             (Enter, _) => return self.enter(instruction),
             (Leave, _) => return self.leave(instruction),
-            (Pusha | Pushad, _) => {
-                let registers = self.registers.gpr;
-                return self.push_words(size / 8, &registers[..8]);
-            }
+            (Pusha | Pushad, _) => return self.push_all(size / 8),
             (Popa | Popad, _) => return self.pop_all(size / 8),
             (Pushf | Pushfd | Pushfq, _) => self.require_real_privilege().map(|()| self.registers.flags())?,
             (Popf | Popfd | Popfq, _) => return self.pop_flags(size),
@@ -99,6 +96,17 @@ impl Core {
             _ => return self.pop(instruction, size, segment),
         };
         self.push_words(size, &[value])
+    }
+
+    /// A fault leaves the stack as it was.
+    fn push_all(&mut self, size: usize) -> Attempt {
+        let registers = self.registers.gpr;
+        for words in [1, 8] {
+            let slot = self.on_stack(self.registers[Gpr::Rsp].wrapping_sub(words * size as u64));
+            self.check_segment(slot, size, Intent::Write)?;
+            self.walk(slot, Intent::Write)?;
+        }
+        self.push_words(size, &registers[..8])
     }
 
     fn pop(&mut self, instruction: &Instruction, size: usize, segment: Option<Register>) -> Attempt {

@@ -174,6 +174,7 @@ impl Stacks {
             self.set_aside.retain(|key, _| key.0 != previous.table.space);
             (self.running.root, self.running.system) =
                 (None, State { is_new: true, inherited, ends_signal: false });
+            self.running.last = None;
             return true;
         }
         if has_ended {

@@ -44,7 +44,7 @@ impl Maps {
     ) -> Ring {
         let bias = ip.wrapping_sub(code[site].symbol_address);
         match self.last.get(code[site].module) {
-            Some(&Some((ring, last))) if last == bias => ring,
+            Some(&Some((ring, last))) if last == bias && ring == code[site].ring => ring,
             _ => self.tell(code, running, (site, ip), out),
         }
     }
@@ -53,7 +53,7 @@ impl Maps {
     fn tell(&mut self, code: &Code, running: &Running, (site, ip): Spot, out: &mut Vec<u8>) -> Ring {
         let (index, bias, module) =
             (code[site].module, ip.wrapping_sub(code[site].symbol_address), code.module_of(site));
-        let ring = module.ring();
+        let ring = code[site].ring;
         self.last.resize(self.last.len().max(index + 1), None);
         self.last[index] = Some((ring, bias));
         if self.told.insert(((ring == Ring::User).then_some(running.table.space), index), bias) == Some(bias)
