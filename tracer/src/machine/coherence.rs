@@ -44,8 +44,8 @@ impl Machine {
     fn apply_controls(&mut self) -> Flow {
         self.core.controls_changed = false;
         let (gates, protection) = (Gates::of(&self.core.system), Protection::of(&self.core.system));
-        if std::mem::replace(&mut self.protection, protection) != protection {
-            self.mmu.set_format(protection.format);
+        if self.protection != protection {
+            self.mmu.change_protection(std::mem::replace(&mut self.protection, protection), protection);
         }
         if std::mem::replace(&mut self.gates, gates) != gates { self.flush_code() } else { Ok(()) }
     }

@@ -25,7 +25,7 @@ pub use self::tiers::HostMmu;
 pub(crate) use self::tiers::Paging;
 use self::tlb::Tlb;
 pub(crate) use self::tlb::tlb_index;
-use self::walk::{PRESENT, Walk};
+use self::walk::{PRESENT, Protection, Walk};
 use self::window::Windows;
 use crate::address::{PhysicalAddress, VirtualAddress};
 use crate::mapping::{Guard, Region};
@@ -80,6 +80,8 @@ pub(crate) struct Mmu {
     writers: Vec<[u32; WRITERS]>,
     /// For each frame, how many pages in windows allow writes to it.
     window_writers: Vec<u32>,
+    /// Whether an entry may allow writes only because CR0.WP is clear.
+    has_ignored_protection: bool,
     host_mmu: HostMmu,
     /// Watchpoints need the software TLB.
     pub(crate) has_windows_suspended: bool,
@@ -109,6 +111,7 @@ impl Mmu {
             views: tlbs.into_iter().map(view).collect(),
             window_writers: vec![0; ram.frame_count()],
             host_mmu,
+            has_ignored_protection: false,
             has_windows_suspended: false,
             table_uses: FxHashMap::default(),
             recent_uses: Box::new([None; _]),
@@ -141,9 +144,13 @@ impl Mmu {
         (0..self.views.len()).for_each(|view| self.reset(ViewId(view as u8), None));
     }
 
-    /// Empties every view.
-    pub(crate) fn set_format(&mut self, format: Format) {
+    /// Empties every view, unless all that they allow still holds.
+    pub(crate) fn change_protection(&mut self, before: Protection, now: Protection) {
+        if !std::mem::take(&mut self.has_ignored_protection) && before.differs_only_in_write_protect(now) {
+            return;
+        }
         self.reset_all();
+        let format = now.format;
         if std::mem::replace(&mut self.format, format) != format {
             // A table's frame stays watched until it is written.
             self.table_uses.clear();
@@ -230,6 +237,7 @@ impl Mmu {
         self.depend_on(ram, view, walk);
         let (page, host_page) = (walk.address.page().0, ram.host_address(frame));
         let writable = may_write && walk.allows_silent_writes() && !ram.is_watched(frame);
+        self.has_ignored_protection |= writable && walk.ignores_protection;
         self.views[view.index()].tlb.insert(page, host_page, writable);
         let writer = u32::from(view.0) << 16 | tlb_index(page) as u32;
         let writers = &mut self.writers[frame.0 as usize];

@@ -54,6 +54,10 @@ impl Protection {
         }
     }
 
+    pub(super) fn differs_only_in_write_protect(self, other: Self) -> bool {
+        Self { write_protect: other.write_protect, ..self } == other
+    }
+
     fn error_code(self, intent: Intent, ring: Ring) -> u16 {
         let kind = match intent {
             Intent::Write => FAULT_WRITE,
@@ -84,6 +88,8 @@ pub(crate) struct Walk {
     accessed: bool,
     dirty: bool,
     writable: bool,
+    /// Whether it is writable only while CR0.WP is clear.
+    pub(super) ignores_protection: bool,
 }
 
 impl Walk {
@@ -134,6 +140,7 @@ impl Walk {
             accessed: true,
             dirty: true,
             writable: true,
+            ignores_protection: false,
         })
     }
 
@@ -184,7 +191,8 @@ impl Walk {
         };
 
         let (is_user, for_user) = (ring == Ring::User, in_all & USER != 0);
-        let writable = in_all & WRITABLE != 0 || !(is_user || protection.write_protect);
+        let ignores_protection = in_all & WRITABLE == 0 && !(is_user || protection.write_protect);
+        let writable = in_all & WRITABLE != 0 || ignores_protection;
         let allowed = match intent {
             Intent::Read => true,
             Intent::Write => writable,
@@ -196,7 +204,7 @@ impl Walk {
         let physical = PhysicalAddress(entry & ADDRESS_BITS & !offset_bits | address.0 & offset_bits);
         let (accessed, dirty) = (in_all & ACCESSED != 0, entry & DIRTY != 0);
         let (len, unmarked) = (depth as u8 + 1, is_pae.into());
-        Ok(Self { physical, address, tables, offsets, len, unmarked, accessed, dirty, writable })
+        Ok(Self { physical, address, tables, offsets, len, unmarked, accessed, dirty, writable, ignores_protection })
     }
 
     /// From the root down.

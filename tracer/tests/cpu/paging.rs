@@ -61,10 +61,8 @@ fn rights_are_those_that_all_levels_give() {
         guest.write(KERNEL + FRAMES, &END);
         for seed in seeds(300) {
             let rng = &mut Rng::with_seed(seed);
-            let (protect, smep) = (rng.bool(), rng.bool());
-            guest.write_cr(0, if protect { CR0 } else { CR0 & !CR0_WP }).unwrap();
+            let smep = rng.bool();
             guest.write_cr(4, if smep { CR4 | CR4_SMEP } else { CR4 }).unwrap();
-            install_accesses(guest);
             let leaf = rng.u32(1..=3);
             let address = [LOW, HIGH][rng.usize(..2)] + (u64::from(leaf) << 39) + FRAMES;
             let slots: Vec<_> = (leaf..=4).map(|level| guest.entry(address, level)).collect();
@@ -79,7 +77,10 @@ fn rights_are_those_that_all_levels_give() {
                     guest.write_word(slot, entry);
                     (all, any) = (all & entry, any | entry);
                 }
-                for _ in 0..8 {
+                for _ in 0..16 {
+                    let protect = rng.bool();
+                    guest.write_cr(0, if protect { CR0 } else { CR0 & !CR0_WP }).unwrap();
+                    install_accesses(guest);
                     let ring = [Kernel, User][rng.usize(..2)];
                     let kind = [Access::Read, Access::Write, Access::Fetch][rng.usize(..3)];
                     let denied = all & PRESENT == 0
