@@ -23,7 +23,7 @@ fn stressors_verify_and_counts_repeat() {
         project.query(&format!("profile --by module --run {run}"))
     };
     assert_eq!(counts(1), counts(2));
-    project.run(&["--cpus", "9"], &["true"]).exited(2).says("8");
+    project.run(&["--cpus", "9"], &["true"]).exited(125).says("from 1 to 8");
 }
 
 #[test]

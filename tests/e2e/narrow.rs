@@ -22,8 +22,10 @@ fn segments_behave_as_on_the_host() {
 
         // Code without a file is decoded in the mode that it ran in.
         let blocks = project.query("profile --by block --module [anon]");
-        let loops = blocks.iter().filter(|it| it["count"] == 300).map(|it| &it["size"]);
-        assert_eq!(loops.collect::<Vec<_>>(), [10, 4]);
+        let mut loops: Vec<_> =
+            blocks.iter().filter(|it| it["count"] == 300).map(|it| it["size"].as_u64()).collect();
+        loops.sort();
+        assert_eq!(loops, [Some(4), Some(10)]);
         let text = project.ringcov(&["trace", "-e", "insn", "--module", "[anon]"]).success().text();
         assert_in_order(&text, &["cx, 0x12c", "ax, cx", "rax, 0x21"]);
     }

@@ -161,7 +161,8 @@ impl View<'_, '_, '_> {
         let half = usize::from(address.cast_signed() < 0);
         let state = Some(if half == 0 { self.mappings } else { self.scene.observer.kernel_modules_loaded() });
         if self.data.loaded[half].0 != state {
-            let mut loaded = if half == 0 { self.loaded_files() } else { self.loaded_kernel() };
+            let is_user = half == 0 && !self.scene.observer.is_bare();
+            let mut loaded = if is_user { self.loaded_files() } else { self.loaded_kernel() };
             loaded.sort_by_key(|(range, ..)| range.start);
             self.data.loaded[half] = (state, loaded);
         }
@@ -204,7 +205,8 @@ impl View<'_, '_, '_> {
             let module = self.code.index_of(&module);
             for (section, start) in self.code.module(module).layout.sections.iter().zip(starts) {
                 // What is for initialisation is freed, and what is per CPU is copied elsewhere.
-                if start.cast_signed() < 0 && section.size != 0 && !section.name.starts_with(".init") {
+                let stays = start.cast_signed() < 0 && !section.name.starts_with(".init");
+                if section.size != 0 && (stays || self.scene.observer.is_bare()) {
                     loaded.push((
                         start..start.saturating_add(section.size),
                         module,

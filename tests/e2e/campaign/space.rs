@@ -101,8 +101,7 @@ fn draws_follow_the_profile() {
     assert!((0.04..0.062).contains(&width), "{masked}");
 
     let page = project.read("report/index.html");
-    for words in
-        ["By time", "By bit", "By register", "By function", "class=\"vulnerable\"", "&#60;b&#62;bold"]
+    for words in ["By time", "By bit", "By register", "By function", "class=\"vulnerable\"", "&lt;b&gt;bold"]
     {
         assert!(page.contains(words), "{words}");
     }

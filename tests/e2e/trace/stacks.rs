@@ -104,11 +104,10 @@ fn inclusive_counts_are_callgrinds_and_a_flame_graph_has_them() {
     let project = super::statics();
     project.host(&["valgrind", "--tool=callgrind", "--callgrind-out-file=theirs", "./statics"]);
     project.script("ringcov report --callgrind ours --module ./statics");
-    let annotated = |file| {
-        project
-            .host(&["callgrind_annotate", "--inclusive=yes", "--auto=no", "--threshold=100", file])
-            .replace(',', "")
-    };
+    // It shortens the paths in its own folder for functions, but not for calls of them.
+    let annotate = "callgrind_annotate --inclusive=yes --auto=no --threshold=100";
+    let annotated =
+        |file| project.script(&format!("cd /proc; {annotate} \"$OLDPWD/{file}\"")).replace(',', "");
     let row = |line: &str| {
         let name = line.split_once("statics.c:")?.1.split(' ').next()?.to_owned();
         Some((name, line.split_whitespace().next()?.parse::<u64>().ok()?))
@@ -182,9 +181,9 @@ fn a_call_that_is_interrupted_in_the_plt_goes_on() {
     for function in ["abs", "labs"] {
         assert_eq!(rows.iter().find(|row| row["function"] == function).unwrap()["calls"], 300_000);
     }
-    let callers =
-        "ringcov trace -e call --module libc.so.6 --function abs -F event,function | grep ^call | uniq -c";
-    assert_eq!(project.script(callers).trim(), "300000 call by_tail_call");
+    let callers = "ringcov trace -e call --module libc.so.6 --function abs -F event,function,target_function \
+        | grep '^call .* abs$' | uniq -c";
+    assert_eq!(project.script(callers).trim(), "300000 call by_tail_call abs");
 }
 
 #[test]

@@ -204,7 +204,18 @@ impl Walk {
         let physical = PhysicalAddress(entry & ADDRESS_BITS & !offset_bits | address.0 & offset_bits);
         let (accessed, dirty) = (in_all & ACCESSED != 0, entry & DIRTY != 0);
         let (len, unmarked) = (depth as u8 + 1, is_pae.into());
-        Ok(Self { physical, address, tables, offsets, len, unmarked, accessed, dirty, writable, ignores_protection })
+        Ok(Self {
+            physical,
+            address,
+            tables,
+            offsets,
+            len,
+            unmarked,
+            accessed,
+            dirty,
+            writable,
+            ignores_protection,
+        })
     }
 
     /// From the root down.

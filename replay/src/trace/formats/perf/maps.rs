@@ -22,6 +22,8 @@ const KERNEL_IDS: u64 = 0;
 
 #[derive(Default)]
 pub(super) struct Maps {
+    /// As with `perf record`, mappings of data come only with accesses. `llvm-profgen` fails on them.
+    has_data: bool,
     /// By module: its ring, and what its last sample in the running process had added to its addresses.
     last: Vec<Option<(Ring, u64)>>,
     /// By address space, or for the kernel.
@@ -30,6 +32,10 @@ pub(super) struct Maps {
 }
 
 impl Maps {
+    pub(super) fn new(has_data: bool) -> Self {
+        Self { has_data, ..Self::default() }
+    }
+
     pub(super) fn forget_process(&mut self) {
         self.last.clear();
     }
@@ -84,7 +90,8 @@ impl Maps {
             }
             (Ring::Kernel, _) => {}
             (Ring::User, _) => {
-                for (number, segment) in layout.segments.iter().enumerate() {
+                let segments = layout.segments.iter().enumerate();
+                for (number, segment) in segments.filter(|(_, it)| it.is_executable || self.has_data) {
                     // The last one has the variables that start as zero.
                     let least_end = if number + 1 == layout.segments.len() { end_of(module) } else { 0 };
                     let end = segment.address.saturating_add(segment.file_size).max(least_end);

@@ -99,7 +99,8 @@ pub(super) struct Perf {
 impl Perf {
     pub(super) fn new(request: &Request, can_seek: bool) -> Self {
         let attributes = request.events.iter().map(|&kind| Attribute::new(kind, request)).collect();
-        let (data_start, last, named, maps) = Default::default();
+        let (data_start, last, named) = Default::default();
+        let maps = Maps::new(request.events.contains(&EventKind::Memory));
         Self { attributes, can_seek, has_branches: request.every.is_some(), data_start, last, named, maps }
     }
 
