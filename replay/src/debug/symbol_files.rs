@@ -12,6 +12,7 @@ use coverage_db::{Database, Module, ModuleKind};
 use guest::kernels::Kernel;
 use guest::linux::Location;
 use reports::ExecutedModule;
+use reports::text::markup;
 use symbols::{ElfLayout, FileBytes};
 use tempfile::TempDir;
 
@@ -53,6 +54,9 @@ impl SymbolFiles {
             };
             let layout = code.as_ref().and_then(|path| ElfLayout::parse(&FileBytes::map(path).ok()?).ok());
             let Some((code, layout)) = code.zip(layout) else { continue };
+            if let Some(id) = module.build_id.as_ref().filter(|_| module.kind == ModuleKind::KernelModule) {
+                forbid_index(cache, id);
+            }
             let own = files.folder.path().join(number.to_string());
             let path = own.join(plain_name(&module.name));
             link(&code, &path)?;
@@ -172,14 +176,20 @@ impl SymbolFiles {
         let mut text = "<library-list>".to_owned();
         for (path, part, addresses) in entries {
             let path = placed(path, addresses.first().copied().unwrap_or(0));
-            let name =
-                path.to_string_lossy().replace('&', "&amp;").replace('<', "&lt;").replace('"', "&quot;");
+            let name = markup(&path.to_string_lossy());
             let _ = write!(text, "<library name=\"{name}\">");
             addresses.iter().for_each(|address| _ = write!(text, "<{part} address=\"{address:#x}\"/>"));
             text += "</library>";
         }
         text + "</library-list>"
     }
+}
+
+/// The index of a `.ko` has its load addresses, and misleads gdb when those change. A folder in its place keeps it out.
+fn forbid_index(cache: &Path, build_id: &str) {
+    let index = cache.join(format!("{}.gdb-index", plain_name(build_id)));
+    let _ = fs::remove_file(&index);
+    let _ = fs::create_dir_all(&index);
 }
 
 /// Another name for the same link. gdb takes a library of the same name to be at the same address.

@@ -130,7 +130,7 @@ fn inclusive_counts_are_callgrinds_and_a_flame_graph_has_them() {
     );
     assert_eq!(ours["_start"], sum(&rows, "instructions"));
     assert_eq!(rows.iter().find(|row| row["function"] == "sprawl").unwrap()["calls"], 40);
-    assert!(project.read("ours").contains("calls=40 "));
+    assert_eq!(project.script("awk -F'[= ]' '/^calls=/ { n += $2 } END { print n }' ours"), "48\n");
 
     let titles = project
         .host(&["xmllint", "--xpath", "//*[local-name()='title']/text()", "flames.svg"])
