@@ -4,7 +4,6 @@
 //! so every option works in the file, with the same checks, without being declared twice.
 
 use std::ffi::OsString;
-use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +14,8 @@ use reports::text::printable;
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
+/// Of a file of options.
+pub(crate) const MOST_MEBIBYTES: u64 = 16;
 const DEFAULT_FILE: &str = "ringcov.toml";
 /// A file that came with a checkout must not let the guest write to the host or widen what an image opens, run a command there or drop results.
 const COMMAND_LINE_ONLY: [&str; 10] =
@@ -46,7 +47,7 @@ pub(crate) fn extend(cli: &Command, words: &mut Vec<OsString>) -> anyhow::Result
     }
     let named = given.get_one::<PathBuf>("config");
     let path = named.map_or(Path::new(DEFAULT_FILE), PathBuf::as_path);
-    let bytes = match fs::read(path) {
+    let bytes = match symbols::read_at_most(path, MOST_MEBIBYTES) {
         Err(error) if error.kind() == ErrorKind::NotFound && named.is_none() => return Ok(None),
         result => result.with_context(|| format!("cannot read {}", path.display()))?,
     };

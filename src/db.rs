@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use coverage_db::{Database, Error, Imported};
+use coverage_db::{Database, Error, Findings, Imported};
+use fault_inject::campaign::Store;
 use reports::choose_runs;
 
+use crate::files::write_file;
 use crate::options::DatabaseOptions;
-use crate::report::write_file;
 use crate::resources::{say, warn};
 
 /// Move runs between databases, remove them, or check them
@@ -28,7 +29,9 @@ Examples:
 #[derive(clap::Subcommand)]
 enum Action {
     /// Write runs to one file, with the programs, libraries and kernel that they executed
-    #[command(after_help = EXAMPLES)]
+    #[command(
+        after_help = "Examples:\n  ringcov db export -o shard-1.ringcov\n  ringcov db export --run 3 -o - | ssh ci ringcov db import -"
+    )]
     Export {
         /// The file to write
         #[arg(long, short, value_name = "FILE")]
@@ -43,7 +46,7 @@ enum Action {
         database: DatabaseOptions,
     },
     /// Add the runs of exported files, each once
-    #[command(after_help = EXAMPLES)]
+    #[command(after_help = "Examples:\n  ringcov db import shard-*.ringcov && ringcov report --run all")]
     Import {
         /// Files that `db export` wrote
         #[arg(required = true, value_name = "FILE")]
@@ -52,7 +55,7 @@ enum Action {
         database: DatabaseOptions,
     },
     /// Delete runs, and the copies of files that only they need
-    #[command(after_help = EXAMPLES)]
+    #[command(after_help = "Examples:\n  ringcov db remove 3 flaky\n  ringcov db remove all")]
     Remove {
         /// The runs' numbers or names
         #[arg(required = true, value_name = "N|NAME|all")]
@@ -60,10 +63,10 @@ enum Action {
         #[command(flatten)]
         database: DatabaseOptions,
     },
-    /// Verify every run and every copy of a file
+    /// Verify every run, copy of a file and saved campaign, and the index
     #[command(after_help = "Examples:\n  ringcov db check")]
     Check(DatabaseOptions),
-    /// Set damaged files aside, and start the index afresh
+    /// Set damaged files aside, and rebuild the index from the run files
     #[command(after_help = "Examples:\n  ringcov db repair")]
     Repair(DatabaseOptions),
 }
@@ -83,7 +86,7 @@ pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
         Action::Import { files, database } => {
             let database = Database::create(&database.db)?;
             for file in &files {
-                database.import(file, |Imported { number, is_new }| {
+                database.import(crate::files::input(file), |Imported { number, is_new }| {
                     let verb = if is_new { "added" } else { "already here" };
                     say(&format!("{}: {verb} as run {number}", file.display()));
                 })?;
@@ -104,23 +107,38 @@ pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
 fn check(database: &Database) -> anyhow::Result<()> {
     let findings = database.check()?;
     findings.missing_copies.iter().for_each(|name| warn_of_lost_copy(name));
-    findings.unreadable_runs.iter().for_each(|(_, error)| say(&error.to_string()));
-    for (path, name) in &findings.damaged_copies {
-        say(&format!("{}, the copy of {name}, is damaged", path.display()));
-    }
-    if !findings.unreadable_runs.is_empty() || !findings.damaged_copies.is_empty() {
-        bail!("the database has faults: `ringcov db repair` sets damaged files aside");
+    let mut faults: Vec<_> = findings.unreadable_runs.iter().map(|(_, error)| error.to_string()).collect();
+    faults.extend(damaged_files(database, &findings)?.into_iter().map(|(path, name)| match name {
+        Some(name) => format!("{}, the copy of {name}, is damaged", path.display()),
+        None => format!("{} is damaged", path.display()),
+    }));
+    faults.extend(findings.is_index_damaged.then(|| "the index is damaged".to_owned()));
+    if !faults.is_empty() {
+        faults.iter().for_each(|fault| say(fault));
+        bail!(
+            "the database has faults: `ringcov db repair` sets damaged files aside, and rebuilds the index"
+        );
     }
     say(&format!("checked {}: no damage", runs_counted(findings.sound_runs)));
     Ok(())
 }
 
+/// Other than runs. A copy of a module comes with its name.
+fn damaged_files(database: &Database, findings: &Findings) -> anyhow::Result<Vec<(PathBuf, Option<String>)>> {
+    let of_campaigns = Store::in_database(database.folder()).damaged_files()?;
+    Ok(findings
+        .damaged_copies
+        .iter()
+        .cloned()
+        .chain(of_campaigns.into_iter().map(|path| (path, None)))
+        .collect())
+}
+
 fn repair(database: &Database) -> anyhow::Result<()> {
     let findings = database.check()?;
-    database.delete_index()?;
-    for (path, name) in &findings.damaged_copies {
-        database.set_aside(path)?;
-        warn_of_lost_copy(name);
+    for (path, name) in damaged_files(database, &findings)? {
+        say(&format!("moved {} to {}", path.display(), database.set_aside(&path)?.display()));
+        name.iter().for_each(|name| warn_of_lost_copy(name));
     }
     for (number, error) in findings.unreadable_runs {
         // A run of a newer version, or one that we may not read, is not ours to move.
@@ -128,7 +146,8 @@ fn repair(database: &Database) -> anyhow::Result<()> {
         let place = database.set_aside(&path)?;
         say(&format!("moved run {number} to {}, since {cause}", place.display()));
     }
-    say(&format!("kept {}", runs_counted(findings.sound_runs)));
+    database.rebuild_index()?;
+    say(&format!("kept {}, and rebuilt the index", runs_counted(findings.sound_runs)));
     Ok(())
 }
 

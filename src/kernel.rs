@@ -45,7 +45,7 @@ struct Fetch {
     #[arg(long = "kernel", value_name = "KERNEL", conflicts_with = "kernel")]
     kernel_option: Option<PathBuf>,
     /// Move on to the newest version that apt offers
-    #[arg(long)]
+    #[arg(long, conflicts_with = "offline")]
     update: bool,
     /// Leave debug info and sources until a report needs them
     #[arg(long)]

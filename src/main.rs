@@ -4,6 +4,7 @@ mod campaign;
 mod config;
 mod db;
 mod diff;
+mod files;
 mod inject;
 mod kernel;
 mod manual;

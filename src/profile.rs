@@ -11,11 +11,11 @@ use anyhow::bail;
 use reports::profile::{Key, profile};
 use reports::{Format, Table};
 
+use crate::files::write_file;
 use crate::progress::Progress;
 use crate::replay::Source;
 use crate::replay::stage::{AccessOptions, WindowOptions};
 use crate::replay::trace::positive;
-use crate::report::write_file;
 use crate::resources::{say, with_resources};
 use crate::selection::{SymbolOptions, TableOptions};
 

@@ -143,6 +143,7 @@ pub(crate) struct TableOptions {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum FormatName {
+    #[value(alias = "text")]
     Table,
     Csv,
     Jsonl,
@@ -157,7 +158,9 @@ impl TableOptions {
         }
     }
 
-    pub(crate) fn print(&self, table: &Table) -> io::Result<()> {
-        table.write(self.format(), io::stdout().lock())
+    pub(crate) fn print(&self, table: &Table) -> Result<(), reports::Error> {
+        table
+            .write(self.format(), io::stdout().lock())
+            .map_err(reports::Error::writing("standard output".as_ref()))
     }
 }

@@ -154,10 +154,12 @@ impl Database {
 
     /// Deletes what writers that were killed left behind.
     pub(crate) fn remove_abandoned_drafts(&self) {
-        // A younger draft may be just about to get its lock.
+        // One that is young and empty may be just about to get its lock.
         let is_old = |file: &File| {
-            let age = file.metadata().and_then(|metadata| metadata.modified()).map(|time| time.elapsed());
-            matches!(age, Ok(Ok(age)) if age > Duration::from_secs(60))
+            file.metadata().is_ok_and(|file| {
+                let age = file.modified().map(|time| time.elapsed());
+                file.len() != 0 || matches!(age, Ok(Ok(age)) if age > Duration::from_secs(60))
+            })
         };
         for entry in fs::read_dir(self.folder.join(DRAFTS)).into_iter().flatten().flatten() {
             if File::open(entry.path()).is_ok_and(|file| is_old(&file) && file.try_lock().is_ok()) {

@@ -18,6 +18,9 @@ const FILE_HEADER_SIZE: usize = 32;
 const FRAME_HEADER_SIZE: usize = 13;
 /// Far above what is written; it bounds what a bad file can make us allocate.
 const MAX_FRAME_SIZE: u32 = 1 << 30;
+/// Of the frames of one kind that a reader unpacks at once, which is all but counts. A run ends at half of that.
+const MOST_READ_AT_ONCE: u64 = 2 << 30;
+const MOST_COUNTS: u64 = 64 << 30;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FrameKind {
@@ -57,6 +60,8 @@ pub(crate) struct FrameWriter {
     file: File,
     header: FileHeader,
     position: u64,
+    /// Unpacked: of counts, and of all else.
+    sizes: [u64; 2],
     compressor: zstd::bulk::Compressor<'static>,
 }
 
@@ -68,10 +73,11 @@ impl FrameWriter {
         header[16..].copy_from_slice(&identity.0);
         file.write_all(&header)?;
         let compressor = zstd::bulk::Compressor::new(1)?;
-        Ok(FrameWriter { file, header, position: FILE_HEADER_SIZE as u64, compressor })
+        Ok(FrameWriter { file, header, position: FILE_HEADER_SIZE as u64, sizes: [0; 2], compressor })
     }
 
     pub(crate) fn write(&mut self, kind: FrameKind, content: &[u8]) -> io::Result<()> {
+        self.sizes[usize::from(kind != FrameKind::Counts)] += content.len() as u64;
         let stored = self.compressor.compress(content)?;
         let mut frame = vec![kind as u8];
         for size in [stored.len(), content.len()] {
@@ -79,6 +85,12 @@ impl FrameWriter {
             frame.extend(size.ok_or_else(|| io::Error::other("a record is over 1 GiB"))?.to_le_bytes());
         }
         self.append(&frame, &stored)
+    }
+
+    pub(crate) fn limit_reached(&self) -> Option<&'static str> {
+        let of_counts = (self.sizes[0] > MOST_COUNTS).then_some("64 GiB of counts");
+        of_counts
+            .or((self.sizes[1] > MOST_READ_AT_ONCE / 2).then_some("1 GiB of distinct code and processes"))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -154,6 +166,10 @@ impl FrameReader {
         }
         if position > size || reader.frames.last().map(|last| last.header[0]) != Some(FrameKind::Info as u8) {
             return Err(reader.damaged("it is cut short"));
+        }
+        let read_at_once = reader.frames.iter().filter(|frame| frame.header[0] != FrameKind::Counts as u8);
+        if read_at_once.map(|frame| u64::from(u32_at(&frame.header, 5))).sum::<u64>() > MOST_READ_AT_ONCE {
+            return Err(reader.damaged("it claims to unpack to more than a run can"));
         }
         Ok(reader)
     }

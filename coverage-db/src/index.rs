@@ -6,7 +6,7 @@
 //!
 //! sled serves one process at a time and may lose writes in a crash. So it is open only for the
 //! length of one operation, and nothing in it is trusted to be there: what is missing is made again
-//! from the run files, and an index that fails is thrown away.
+//! from the run files, and an index that fails, or has lost its [seal](crate::seal), is thrown away.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -21,6 +21,7 @@ use crate::error::{Error, Malformed};
 use crate::frames::FrameKind;
 use crate::model::{ModuleId, RunInfo, RunNumber};
 use crate::run::{Record, Run};
+use crate::seal::Seal;
 use crate::shape::{Shape, for_each_piece};
 
 /// The name carries the version of the keys and values.
@@ -44,8 +45,20 @@ pub struct CodeRange {
 pub(crate) struct Index {
     store: sled::Db,
     path: PathBuf,
-    /// Declared last, so that it is released after sled has closed.
+    /// Declared last, so that it ends after sled has closed.
+    turn: Turn,
+}
+
+/// The index is sealed, and then its lock released.
+struct Turn {
+    seal: Seal,
     _lock: File,
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        let _ = self.seal.put();
+    }
 }
 
 impl Index {
@@ -55,12 +68,20 @@ impl Index {
         let lock = File::create(&lock_path).map_err(Error::io("write", &lock_path))?;
         lock.lock().map_err(Error::io("lock", &lock_path))?;
         let path = database.join(FOLDER);
-        let store = open_store(&path).or_else(|_| {
-            fs::remove_dir_all(&path)?;
-            open_store(&path)
-        });
+        let seal = Seal::of(&path);
+        let is_sound = seal.holds() == Some(true);
+        seal.remove();
+        let store = is_sound.then(|| open_store(&path).ok()).flatten().map_or_else(
+            || {
+                if path.exists() {
+                    fs::remove_dir_all(&path)?;
+                }
+                open_store(&path)
+            },
+            Ok,
+        );
         let store = store.map_err(|cause| Error::Index { path: path.clone(), cause: cause.to_string() })?;
-        Ok(Index { store, path, _lock: lock })
+        Ok(Index { store, path, turn: Turn { seal, _lock: lock } })
     }
 
     /// Opens the index for one operation, and throws it away if it proves faulty.
@@ -71,7 +92,7 @@ impl Index {
         let index = Index::open(database)?;
         let result = operation(&index);
         if let Err(Error::Index { .. }) = result {
-            let Index { store, path, _lock } = index;
+            let Index { store, path, turn: _turn } = index;
             drop(store);
             fs::remove_dir_all(&path).map_err(Error::io("delete", &path))?;
         }

@@ -14,6 +14,7 @@ mod kept;
 mod model;
 mod run;
 mod saved;
+mod seal;
 mod shape;
 mod sum;
 mod transfer;
@@ -32,5 +33,5 @@ pub use model::{
 pub use run::{Record, Run};
 pub use sum::Counts;
 pub use transfer::{Export, Imported};
-pub use upkeep::Findings;
+pub use upkeep::{Findings, damaged_copies};
 pub use writer::{Encoded, RunWriter, TableWriter};

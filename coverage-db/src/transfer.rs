@@ -3,13 +3,16 @@
 //! No name in an archive is ever used as a path. Each member is checked before it enters the database,
 //! and runs come last, so a file that is cut short adds whole runs or nothing.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
+use crate::database::FILES;
 use crate::frames::FrameReader;
 use crate::{ContentHash, Database, Error, Kernel, Run, RunNumber};
 
@@ -17,6 +20,24 @@ use crate::{ContentHash, Database, Error, Kernel, Run, RunNumber};
 const MARK: &str = "ringcov-export";
 const VERSION: u32 = 1;
 pub(crate) const KERNELS: &str = "kernels";
+const LARGEST_COPY: u64 = 4 << 30;
+const LARGEST_RUN: u64 = 80 << 30;
+/// For headers, names and padding, which tar would read whatever their size.
+const MOST_BETWEEN_MEMBERS: u64 = 1 << 20;
+
+struct Metered<'a, R> {
+    from: R,
+    allowance: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for Metered<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let size = self.from.read(buffer)?;
+        let left = self.allowance.get().checked_sub(size as u64);
+        self.allowance.set(left.ok_or_else(|| io::Error::other("it has too much between its members"))?);
+        Ok(size)
+    }
+}
 
 /// A run of an archive, by its number in the database.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,7 +86,11 @@ impl Database {
         let bad = |cause: &str| Error::BadExport { path: path.to_owned(), cause: cause.to_owned() };
         let broken = |cause: io::Error| bad(&cause.to_string());
         let file = File::open(path).map_err(Error::io("open", path))?;
-        let mut archive = tar::Archive::new(zstd::Decoder::new(file).map_err(broken)?);
+        let allowance = Cell::new(MOST_BETWEEN_MEMBERS);
+        let mut archive = tar::Archive::new(Metered {
+            from: zstd::Decoder::new(file).map_err(broken)?,
+            allowance: &allowance,
+        });
         let mut members = archive.entries().map_err(broken)?;
         match members.next().and_then(Result::ok).and_then(version_in) {
             None => return Err(bad("it does not start as one")),
@@ -82,13 +107,19 @@ impl Database {
         for member in members {
             let mut member = member.map_err(broken)?;
             let name = String::from_utf8_lossy(&member.path_bytes()).into_owned();
-            let draft = self.draft_of(&mut member, broken)?;
+            let most = if name.starts_with("runs/") { LARGEST_RUN } else { LARGEST_COPY };
+            if member.size() > most {
+                return Err(bad("a member is larger than any that ringcov writes"));
+            }
+            allowance.set(member.size() + MOST_BETWEEN_MEMBERS);
+            let mut unpack = || self.draft_of(&mut member, broken);
             let parse =
                 |hex: &str| ContentHash::try_from(hex.to_owned()).map_err(|_| bad("a name is no hash"));
-            let (place, hash) = match name.split('/').collect::<Vec<_>>()[..] {
-                ["files", hash] => (self.kept_path(parse(hash)?), parse(hash)?),
-                [KERNELS, key, hash] => (self.kept_kernel(parse(key)?), parse(hash)?),
+            let (kernel, hash) = match name.split('/').collect::<Vec<_>>()[..] {
+                [FILES, hash] => (None, parse(hash)?),
+                [KERNELS, key, hash] => (Some(parse(key)?), parse(hash)?),
                 ["runs", _] => {
+                    let draft = unpack()?;
                     let run =
                         Run::open(draft.path(), RunNumber(0)).and_then(|run| run.verify().map(|()| run));
                     let run = run.map_err(|error| match error {
@@ -107,13 +138,15 @@ impl Database {
                 }
                 _ => return Err(bad("it has a member of no known kind")),
             };
+            let draft = unpack()?;
             if ContentHash::of_file(draft.path()).map_err(Error::io("read", draft.path()))? != hash {
                 return Err(bad("a file does not match its hash"));
             }
+            let place = self.kept_path(hash);
             if ContentHash::of_file(&place).ok() != Some(hash) {
-                let made = place.parent().map_or(Ok(()), fs::create_dir_all);
-                made.and_then(|()| Ok(draft.persist(&place)?)).map_err(Error::io("write", &place))?;
+                draft.persist(&place).map_err(|failure| Error::io("write", &place)(failure.error))?;
             }
+            kernel.map_or(Ok(()), |key| self.link_kernel(key, hash))?;
         }
         // Only the end of the stream shows that no member was lost.
         io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop).map_err(broken)
@@ -127,6 +160,14 @@ impl Database {
 
     pub(crate) fn kept_kernel(&self, key: ContentHash) -> PathBuf {
         self.folder().join(KERNELS).join(key.to_string())
+    }
+
+    fn link_kernel(&self, key: ContentHash, hash: ContentHash) -> Result<(), Error> {
+        let link = self.kept_kernel(key);
+        let _ = fs::remove_file(&link);
+        fs::create_dir_all(self.folder().join(KERNELS))
+            .and_then(|()| symlink(format!("../{FILES}/{hash}"), &link))
+            .map_err(Error::io("write", &link))
     }
 
     /// Tells a failure to read from a failure to write.

@@ -70,6 +70,11 @@ impl RunWriter {
         })
     }
 
+    /// If the run must end now to stay readable: how large it is.
+    pub fn limit_reached(&self) -> Option<&'static str> {
+        self.frames.limit_reached()
+    }
+
     pub fn put_phase(&mut self, id: PhaseId, name: &str) {
         self.names.phases.insert(id, name.to_owned());
     }

@@ -57,6 +57,11 @@ impl<'a> Baseline<'a> {
         Ok(Self { setting, run, behaviour, inputs, database, scratch })
     }
 
+    /// Standard output and error, if they were kept.
+    pub fn output(&self) -> Option<&[Vec<u8>; 2]> {
+        self.behaviour.transcript.output()
+    }
+
     /// Whether it came to an end of its own, so that others can be compared with it.
     pub fn is_complete(&self) -> bool {
         matches!(

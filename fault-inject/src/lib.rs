@@ -24,7 +24,7 @@ pub use moment::At;
 pub use names::{Names, SourcePlace};
 pub use outcome::Outcome;
 pub use plan::Plan;
-pub use words::{count, nearest};
+pub use words::{count, nearest, with_unit};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -42,7 +42,12 @@ pub enum Error {
     #[error("{0}")]
     Inputs(#[from] guest::session::InputsError),
     #[error("cannot {action} {}: {cause}", path.display())]
-    File { action: &'static str, path: std::path::PathBuf, cause: std::io::Error },
+    File {
+        action: &'static str,
+        path: std::path::PathBuf,
+        #[source]
+        cause: std::io::Error,
+    },
     /// Why a campaign cannot go on, and what to do about it.
     #[error("{0}")]
     Campaign(String),

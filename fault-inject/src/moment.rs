@@ -33,7 +33,7 @@ impl FromStr for At {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let text = text.trim();
-        if let Some(count) = number(text) {
+        if let Ok(count) = count(text) {
             return Ok(Self::Number(MomentNumber::Command(count)));
         } else if let Some(rest) = text.strip_prefix("boot:") {
             return Ok(Self::Number(MomentNumber::Boot(count(rest)?)));

@@ -17,11 +17,28 @@ pub(crate) fn number(text: &str) -> Option<u64> {
     wide_number(text)?.try_into().ok()
 }
 
+/// A decimal number times the factor of the unit after it, rounded down.
+pub fn with_unit(text: &str, factor: impl Fn(&str) -> Option<u64>) -> Option<u64> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let number = number.trim_end().replace('_', "");
+    let (whole, fraction) = number.split_once('.').unwrap_or((&number, ""));
+    let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
+    let scale = 10u128.checked_pow(fraction.len().try_into().ok()?)?;
+    (digits.checked_mul(factor(unit)?.into())? / scale).try_into().ok()
+}
+
 /// A number of instructions or executions.
 pub fn count(text: &str) -> Result<u64, Error> {
-    match number(text) {
+    let factor = |unit: &str| match unit {
+        "k" | "K" => Some(1_000),
+        "M" => Some(1_000_000),
+        "G" => Some(1_000_000_000),
+        "T" => Some(1_000_000_000_000),
+        _ => 10u64.checked_pow(unit.strip_prefix('e')?.parse().ok()?),
+    };
+    match number(text).or_else(|| with_unit(text, factor)) {
         Some(count) => Ok(count),
-        None => refuse!("{text:?} is not a count: give a number such as 20, 1_000 or 0x1f"),
+        None => refuse!("{text:?} is not a count: give a number such as 20, 0x1f, 5M or 5e6"),
     }
 }
 
@@ -50,6 +67,10 @@ mod tests {
     fn reads_numbers_in_every_spelling() {
         assert_eq!(["31", "0X1F", "0x1f", "0b1_1111", " 3_1 "].map(number), [Some(31); 5]);
         assert_eq!(["", "0x", "-1", "+1", "1.5", "0x1_0000_0000_0000_0000"].map(number), [None; 6]);
+        assert_eq!(
+            ["1_000", "2.5M", "3e9", "1.5"].map(|text| count(text).ok()),
+            [Some(1000), Some(2_500_000), Some(3_000_000_000), None]
+        );
     }
 
     #[test]

@@ -21,7 +21,11 @@ pub enum Error {
     #[error("{} is not from ringcov, and would be replaced: name another folder with --html", .0.display())]
     ForeignFile(PathBuf),
     #[error("cannot write {}: {cause}", path.display())]
-    Write { path: PathBuf, cause: io::Error },
+    Write {
+        path: PathBuf,
+        #[source]
+        cause: io::Error,
+    },
 }
 
 impl Error {

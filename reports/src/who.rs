@@ -134,6 +134,12 @@ fn probes(analysis: &Analysis, place: &Place) -> Result<Vec<Option<Probe>>, Erro
             in_each(&probe).ok_or_else(|| {
                 let functions = analysis.modules.iter().flat_map(|module| &module.symbols.functions);
                 let known = functions.map(|function| symbols::demangle(&function.name).into_owned());
+                if analysis.modules.iter().any(|module| !module.symbols.ranges_of(name).is_empty()) {
+                    return Error::NoMatch(format!(
+                        "the selection, or that of ringcov.toml, leaves out {}",
+                        printable(name)
+                    ));
+                }
                 Error::unknown(&printable(name), name, "functions", known)
             })
         }

@@ -1,8 +1,6 @@
 //! The options of `ringcov campaign`.
 
 use std::ffi::OsString;
-use std::fs;
-use std::io::{self, Read};
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
@@ -121,7 +119,8 @@ pub(super) struct Cluster {
 }
 
 fn within(text: &str, most: u64) -> Result<u64, String> {
-    Some(values::count(text)?)
+    values::count(text)
+        .ok()
         .filter(|count| (1..=most).contains(count))
         .ok_or(format!("give a number from 1 to {most}"))
 }
@@ -133,7 +132,9 @@ fn margin(text: &str) -> Result<f64, &'static str> {
         _ if is_percent || number >= 1.0 => Some(number / 100.0),
         _ => Some(number).filter(|&fraction| fraction <= 0.1),
     });
-    fraction.filter(|it| (0.0001..=0.5).contains(it)).ok_or("give a percentage from 0.01% to 50%, such as 3%")
+    fraction
+        .filter(|it| (0.0001..=0.5).contains(it))
+        .ok_or("give a percentage from 0.01% to 50% with its sign, such as 3%")
 }
 
 impl Args {
@@ -144,12 +145,7 @@ impl Args {
     /// The bytes of the list of faults, if there is one.
     pub(super) fn read_list(&self) -> anyhow::Result<Option<Vec<u8>>> {
         let Some(path) = &self.faults else { return Ok(None) };
-        let mut bytes = Vec::new();
-        let read = if self.has_list_on_input() {
-            io::stdin().read_to_end(&mut bytes).map(|_| bytes)
-        } else {
-            fs::read(path)
-        };
+        let read = symbols::read_at_most(crate::files::input(path), 1024);
         read.map(Some).with_context(|| format!("cannot read the faults in {}", path.display()))
     }
 

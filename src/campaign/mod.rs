@@ -7,7 +7,6 @@ mod slurm;
 mod summary;
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -52,6 +51,11 @@ fn conduct(args: &Args, words: &[OsString]) -> anyhow::Result<()> {
     let list = task.as_ref().map_or_else(|| args.read_list(), |(_, folder)| folder.list().map(Some))?;
     let (design, progress) = (args.design(list.as_deref())?, Progress::new(args.quiet));
     let cache = Cache::open(args.database.offline)?;
+    if args.restart && args.cluster.shard.is_some_and(|shard| shard != Shard::WHOLE) {
+        bail!(
+            "--restart would drop the rows of the other shards too; delete the results, or give all shards a new --results"
+        );
+    }
     let mut options = session_options(args, &cache);
     let timeout = options.limits.host_time.take();
     if task.is_none() {
@@ -60,8 +64,7 @@ fn conduct(args: &Args, words: &[OsString]) -> anyhow::Result<()> {
 
     let (database, store) = (Database::create(&args.database.db)?, Store::in_database(&args.database.db));
     let request = Request::of(&options);
-    let key =
-        design.key(&format!("{:?}", (std::env::current_dir().ok(), &request, args.guest.kernel_choice())));
+    let key = design.key(&request, args.guest.kernel_choice());
     let origin = Origin {
         store: &store,
         key,
@@ -106,6 +109,9 @@ fn conduct(args: &Args, words: &[OsString]) -> anyhow::Result<()> {
     let mut state = campaign.resume(results, origin.shard)?;
     task.as_ref().map_or(Ok(()), |(_, folder)| state.pass_over(&folder.earlier_rows()))?;
     let (done, missing) = (state.tally.experiments(), state.missing());
+    if missing != 0 && task.is_none() {
+        origin.mark(&fault_free.id, false)?;
+    }
     if done != 0 && !args.quiet {
         say(&format!(
             "{done} of {} experiments were done before; --restart would begin anew",
@@ -126,7 +132,7 @@ fn conduct(args: &Args, words: &[OsString]) -> anyhow::Result<()> {
         return Ok(());
     }
     let tally = state.finish()?;
-    origin.finish(&fault_free.id)?;
+    origin.mark(&fault_free.id, true)?;
     signals.release();
     Summary { campaign: &campaign, design: &design, shard: origin.shard, tally, results: results_file }
         .write(args)
@@ -145,7 +151,7 @@ fn session_options(args: &Args, cache: &Cache) -> Options {
 /// A bad path must not show only after hours, nor an earlier summary pass for this one.
 fn check_outputs(args: &Args) -> anyhow::Result<()> {
     if let Some(path) = &args.summary {
-        File::create(path).with_context(|| format!("cannot write the summary to {path:?}"))?;
+        crate::files::create(path)?;
     }
     Ok(args.html.as_deref().map_or(Ok(()), reports::html::check_folder)?)
 }
@@ -155,6 +161,9 @@ fn run_baseline<'a>(args: &Args, setting: Setting<'a>, progress: Progress) -> an
     let mut line = None;
     let baseline = Baseline::run(setting, transcript, &mut |status| run::show(status, &mut line, progress))?;
     run::print_trouble(&baseline.run);
+    if baseline.output().into_iter().flatten().any(|stream| stream.len() == Transcript::MOST_KEPT_BYTES) {
+        bail!("--classify takes less than 256 MiB of output; have the command print less, or a checksum");
+    }
     match baseline.run.ending {
         Ending::Interrupted(signal) => bail!(Error::Interrupted(signal)),
         _ if !baseline.is_complete() => {

@@ -68,18 +68,19 @@ impl Origin<'_> {
 
     /// Call it with the store's lock held.
     pub(super) fn begin(&self, fault_free: &str) -> anyhow::Result<()> {
-        Ok(self
-            .store
-            .put_ledger(&self.key, &Ledger { fault_free: fault_free.to_owned(), finished: Vec::new() })?)
+        Ok(self.store.put_ledger(&self.key, &Ledger::new(fault_free))?)
     }
 
-    pub(super) fn finish(&self, fault_free: &str) -> anyhow::Result<()> {
+    pub(super) fn mark(&self, fault_free: &str, has_finished: bool) -> anyhow::Result<()> {
         let _lock = self.store.lock()?;
         let Some(mut ledger) = self.store.ledger(&self.key).filter(|it| it.fault_free == fault_free) else {
             return Ok(());
         };
         ledger.finished.retain(|shard| *shard != self.shard.to_string());
-        ledger.finished.push(self.shard.to_string());
+        ledger.finished.extend(has_finished.then(|| self.shard.to_string()));
+        if has_finished && self.shard == Shard::WHOLE {
+            self.store.seal_rows(&self.key, &mut ledger);
+        }
         Ok(self.store.put_ledger(&self.key, &ledger)?)
     }
 }

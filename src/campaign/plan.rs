@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
@@ -15,7 +14,7 @@ use fault_inject::nearest;
 use reports::text::printable;
 use toml::{Spanned, Value};
 
-use crate::config::{line_at, option, parse, text_of, words_for};
+use crate::config::{MOST_MEBIBYTES, line_at, option, parse, text_of, words_for};
 
 /// An option on the command line replaces those of its group in the plan.
 const RIVALS: [&[&str]; 3] =
@@ -23,7 +22,11 @@ const RIVALS: [&[&str]; 3] =
 
 /// Each key with its line and value, in the file's order.
 fn read(path: &Path) -> anyhow::Result<Vec<(usize, String, Value)>> {
-    let bytes = fs::read(path).context("cannot read this plan (a command goes after --)")?;
+    let bytes = symbols::read_at_most(path, MOST_MEBIBYTES)
+        .context("cannot read this plan (a command goes after --)")?;
+    if bytes.starts_with(b"\x7fELF") {
+        bail!("that is a program, and no plan: put -- before the command");
+    }
     let text = text_of(&bytes).context("that is no plan (a command goes after --)")?;
     let table: BTreeMap<Spanned<String>, Value> = parse(&text)?;
     let describe = |(key, value): (Spanned<String>, _)| {

@@ -1,10 +1,8 @@
 //! What a campaign says while it runs, and when it is done.
 
-use std::fs;
-use std::io;
+use std::io::{self, Write};
 use std::path::Path;
 
-use anyhow::Context;
 use fault_inject::Outcome;
 use fault_inject::campaign::{Campaign, Design, Faults, Shard, Share, Tally, html};
 use indicatif::ProgressBar;
@@ -37,8 +35,7 @@ pub(super) struct Summary<'a> {
 impl Summary<'_> {
     pub(super) fn write(&self, args: &Args) -> anyhow::Result<()> {
         if let Some(path) = &args.summary {
-            fs::write(path, format!("{}\n", self.json()))
-                .with_context(|| format!("cannot write the summary to {path:?}"))?;
+            crate::files::write_file(path, |out| writeln!(out, "{}", self.json()))?;
         }
         let command: Vec<_> = args.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         let page = args
@@ -56,7 +53,9 @@ impl Summary<'_> {
             say(&self.extent());
             self.results.inspect(|path| say(&format!("the rows are in {}", path.display())));
             page.inspect(|path| say(&format!("the report is {}", path.display())));
-            let format = args.table.format();
+        }
+        let format = args.table.format();
+        if !args.quiet || format != Format::Table {
             let table = if format == Format::Table { self.for_people() } else { self.for_programs() };
             // The rows may have standard output.
             if self.results.is_some() {

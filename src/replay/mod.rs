@@ -50,7 +50,7 @@ pub(crate) struct Args {
 /// Which recording to play, and how.
 #[derive(clap::Args)]
 pub(crate) struct Source {
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = "Machine")]
     engine: EngineArgs,
     #[command(flatten)]
     pub(crate) selection: SelectionOptions,
@@ -83,7 +83,9 @@ impl Opened {
         offline: bool,
         progress: Progress,
     ) -> anyhow::Result<Self> {
-        let [number] = choose_runs(&database, &criteria.runs)?[..] else { bail!("name one run with --run") };
+        let [number] = choose_runs(&database, &criteria.runs)?[..] else {
+            bail!("name one run with --run; ringcov.toml may name several")
+        };
         let (recording, cache) = (Recording::open(&database, number)?, Cache::open(offline)?);
         let kernel = recording.kernel(&cache, &mut progress.steps())?;
         let criteria = Criteria { runs: vec![number.to_string()], ..criteria };
@@ -93,7 +95,10 @@ impl Opened {
 }
 
 pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
-    let Opened { recording, kernel, snapshots, engine, .. } = args.source.open(Progress::new(args.quiet))?;
+    let Opened { database, criteria, recording, kernel, snapshots, engine, .. } =
+        args.source.open(Progress::new(args.quiet))?;
+    // All of it is played, but a name that matches nothing is an error here too.
+    reports::Selection::new(database, criteria)?;
     let options = PlayerOptions {
         engine,
         snapshots: snapshots.as_deref(),

@@ -75,7 +75,10 @@ fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
 }
 
 pub(crate) fn positive(text: &str) -> Result<NonZeroU64, &'static str> {
-    values::count(text)?.try_into().map_err(|_| "give a number above 0")
+    values::count(text)
+        .ok()
+        .and_then(|count| count.try_into().ok())
+        .ok_or("give a number above 0, such as 1000 or 1M")
 }
 
 pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {

@@ -14,7 +14,6 @@ use reports::{LineFilter, Patch, Purpose, Report, Selection};
 use self::gates::Gates;
 pub(crate) use self::gates::ThresholdNotMet;
 use self::outputs::Outputs;
-pub(crate) use self::outputs::write_file;
 use crate::options::DatabaseOptions;
 use crate::progress::Progress;
 use crate::replay::stage::calls;
@@ -27,6 +26,9 @@ use crate::selection::{SelectionOptions, SymbolOptions, TableOptions};
 pub(crate) struct Args {
     #[command(flatten)]
     options: Options,
+    /// Print no progress, advice or result on standard error
+    #[arg(long, short, help_heading = None)]
+    quiet: bool,
     #[command(flatten)]
     table: TableOptions,
     #[command(flatten)]
@@ -40,7 +42,7 @@ Examples:
   ringcov report --lcov lcov.info --module ./my-test
   ringcov report --html ext4 --run all --context task --include fs/ext4
   ringcov report --cobertura coverage.xml --include src --fail-under-lines 80
-  ringcov report --patch <(git diff main) --fail-under-lines 100";
+  git diff main | ringcov report --patch - --fail-under-lines 100";
 
 /// What `run` shares with `report`.
 #[derive(clap::Args)]
@@ -66,11 +68,11 @@ pub(crate) struct Options {
     pub(crate) symbols: SymbolOptions,
 }
 
-pub(crate) fn main(Args { options, table, database }: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn main(Args { options, quiet, table, database }: Args) -> anyhow::Result<ExitCode> {
     options.check()?;
     let selection = options.selection.select(&database)?;
     let table = options.output_paths().is_empty().then_some(&table);
-    options.write(&selection, &database, table, Progress::new(false))?;
+    options.write(&selection, &database, table, Progress::new(quiet))?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -105,7 +107,7 @@ impl Options {
 
     fn filter(&self) -> anyhow::Result<LineFilter<'_>> {
         if let (Some(path), None) = (&self.patch, self.parsed_patch.get()) {
-            let _ = self.parsed_patch.set(Patch::read(path)?);
+            let _ = self.parsed_patch.set(Patch::read(crate::files::input(path))?);
         }
         Ok(LineFilter { ignores_markers: self.no_markers, patch: self.parsed_patch.get() })
     }
@@ -148,7 +150,7 @@ impl Options {
                 paths[0] = page;
             }
             let paths: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
-            say(&if paths.is_empty() { result } else { format!("wrote {}: {result}", paths.join(" and ")) });
+            say(&if paths.is_empty() { result } else { format!("wrote {}: {result}", paths.join(", ")) });
         }
         if let Some(page) = page.filter(|_| self.outputs.open) {
             open_in_browser(&page);

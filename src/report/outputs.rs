@@ -1,12 +1,12 @@
 //! The files and folders that a report can be written to.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 use reports::formats::{callgrind, cobertura, drcov, json};
 use reports::{Error, Notice, Purpose, Report, Resources};
+
+use crate::files::write_file;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reports")]
@@ -104,18 +104,4 @@ impl Outputs {
         }
         self.html.as_ref().map(|folder| reports::html::write(report, folder)).transpose()
     }
-}
-
-/// Makes the folders above it too.
-pub(crate) fn write_file<T>(
-    path: &Path,
-    fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<T>,
-) -> Result<T, Error> {
-    let write = || {
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        let mut out = BufWriter::with_capacity(1 << 20, File::create(path)?);
-        let result = fill(&mut out)?;
-        out.flush().map(|()| result)
-    };
-    write().map_err(Error::writing(path))
 }

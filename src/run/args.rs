@@ -94,7 +94,7 @@ struct Machine {
     #[arg(long, value_name = "MODEL")]
     cpu: Option<CpuModel>,
     /// Seeds all of the guest's randomness, and the turns of its CPUs
-    #[arg(long, value_name = "N", default_value_t = 0)]
+    #[arg(long, value_name = "N", default_value = "0", value_parser = values::count)]
     seed: u64,
     /// The guest's time at the start, such as 2040-01-01 or 2040-01-01T12:00Z [default: the next UTC midnight]
     #[arg(long, value_name = "DATE", value_parser = values::clock)]

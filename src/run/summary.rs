@@ -6,7 +6,6 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Context;
 use guest::session::{Ending, Limit, Outcome};
 use indicatif::HumanCount;
 
@@ -111,7 +110,7 @@ pub(super) struct SummaryFile<'a> {
 
 impl<'a> SummaryFile<'a> {
     pub(super) fn create(path: &'a Path) -> anyhow::Result<Self> {
-        Ok(Self { path, file: File::create(path).with_context(|| cannot_write(path))? })
+        Ok(Self { path, file: crate::files::create(path)? })
     }
 
     pub(super) fn write(mut self, outcome: &Outcome, more: serde_json::Value) -> anyhow::Result<()> {
@@ -125,10 +124,9 @@ impl<'a> SummaryFile<'a> {
         if let (Some(object), serde_json::Value::Object(more)) = (object.as_object_mut(), more) {
             object.extend(more);
         }
-        self.file.write_all(format!("{object}\n").as_bytes()).with_context(|| cannot_write(self.path))
+        Ok(self
+            .file
+            .write_all(format!("{object}\n").as_bytes())
+            .map_err(reports::Error::writing(self.path))?)
     }
-}
-
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write the summary to {path:?}")
 }

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
+pub(crate) use fault_inject::count;
+use fault_inject::with_unit;
 use guest::session::MAX_CPUS;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
@@ -10,16 +12,6 @@ use jiff::tz::Offset;
 
 /// Linux refuses a time before its own boot or after 2232.
 const CLOCK_RANGE: Range<u64> = 86_400..8_267_875_200;
-
-/// A decimal number times the factor of the unit after it, rounded down.
-fn with_unit(text: &str, factor: impl Fn(&str) -> Option<u64>) -> Option<u64> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let number = number.trim_end().replace('_', "");
-    let (whole, fraction) = number.split_once('.').unwrap_or((&number, ""));
-    let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
-    let scale = 10u128.checked_pow(fraction.len().try_into().ok()?)?;
-    (digits.checked_mul(factor(unit)?.into())? / scale).try_into().ok()
-}
 
 pub(super) fn size(text: &str) -> Result<u64, &'static str> {
     let factor = |unit: &str| match unit.to_ascii_lowercase().trim_end_matches("ib").trim_end_matches('b') {
@@ -57,21 +49,6 @@ pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
     nanoseconds.map(Duration::from_nanos).ok_or("give a time above zero, such as 500ms, 30s, 10m or 1.5h")
 }
 
-pub(crate) fn count(text: &str) -> Result<u64, &'static str> {
-    let factor = |unit: &str| match unit {
-        "" => Some(1),
-        "k" | "K" => Some(1_000),
-        "M" => Some(1_000_000),
-        "G" => Some(1_000_000_000),
-        "T" => Some(1_000_000_000_000),
-        _ => 10u64.checked_pow(unit.strip_prefix('e')?.parse().ok()?),
-    };
-    fault_inject::count(text)
-        .ok()
-        .or_else(|| with_unit(text, factor))
-        .ok_or("give a number, such as 5000000, 5M or 5e6")
-}
-
 /// Seconds since 1970. A time without an offset is UTC.
 pub(super) fn clock(text: &str) -> Result<u64, &'static str> {
     let time = text.parse::<Timestamp>().or_else(|_| Offset::UTC.to_timestamp(text.parse::<DateTime>()?));
@@ -101,7 +78,6 @@ mod tests {
             ["2", ".25s", "1.5m", "20ms"].map(duration),
             [2000, 250, 90_000, 20].map(Duration::from_millis).map(Ok)
         );
-        assert_eq!(["1_000", "2.5M", "3e9"].map(count), [1000, 2_500_000, 3_000_000_000].map(Ok));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The bytes of a file, mapped or in memory, behind one type that is cheap to clone.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
@@ -43,4 +43,14 @@ impl AsRef<[u8]> for FileBytes {
     fn as_ref(&self) -> &[u8] {
         self
     }
+}
+
+/// All of a file or a pipe, unless it has more than `mebibytes`, as /dev/zero has.
+pub fn read_at_most(path: &Path, mebibytes: u64) -> io::Result<Vec<u8>> {
+    let (file, limit, mut bytes) = (File::open(path)?, mebibytes << 20, Vec::new());
+    let is_small =
+        file.metadata()?.len() <= limit && file.take(limit + 1).read_to_end(&mut bytes)? as u64 <= limit;
+    let too_large =
+        || io::Error::new(io::ErrorKind::FileTooLarge, format!("it is over the limit of {mebibytes} MiB"));
+    is_small.then_some(bytes).ok_or_else(too_large)
 }

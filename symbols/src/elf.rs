@@ -16,6 +16,22 @@ pub enum ElfError {
     NotElf,
     #[error("truncated or damaged ({0})")]
     Damaged(#[from] object::Error),
+    #[error("damaged (a compressed section claims an impossible size)")]
+    Inflated,
+}
+
+/// Of a section or a kernel's symbol. Many can share one string, which must not be copied whole for each.
+pub(crate) const LONGEST_NAME: usize = 1024;
+
+/// Refuses what would unpack to over 256 MiB and over 200 times its size.
+pub fn unpacked_section<'data>(
+    section: &impl object::ObjectSection<'data>,
+) -> Result<std::borrow::Cow<'data, [u8]>, ElfError> {
+    let packed = section.compressed_data()?;
+    if packed.uncompressed_size > (200 * packed.data.len() as u64).max(256 << 20) {
+        return Err(ElfError::Inflated);
+    }
+    Ok(packed.decompress()?)
 }
 
 #[derive(Clone, Debug, Default)]
@@ -83,7 +99,7 @@ impl ElfLayout {
                 let name = sections.section_name(endian, section).unwrap_or_default();
                 layout.sections.push(Section {
                     index: index.0,
-                    name: String::from_utf8_lossy(name).into_owned(),
+                    name: String::from_utf8_lossy(&name[..name.len().min(LONGEST_NAME)]).into_owned(),
                     address: if layout.is_relocatable {
                         (index.0 as u64 + 1) << 32
                     } else {

@@ -101,7 +101,7 @@ impl ElfFile {
             let Some(section) = section_named(&object, id.name()).next() else {
                 return Ok((id, Cow::default()));
             };
-            let mut data = section.uncompressed_data()?;
+            let mut data = crate::unpacked_section(&section)?;
             if let Some(addresses) = &addresses {
                 relocate(&object, &section, addresses, &mut data);
             }
@@ -118,7 +118,7 @@ impl ElfFile {
             let mut data = Cow::default();
             // gcc gives each type unit a section of its own, and all have one name.
             for section in id.dwo_name().into_iter().flat_map(|name| section_named(&object, name)) {
-                match section.uncompressed_data()? {
+                match crate::unpacked_section(&section)? {
                     first if <[u8]>::is_empty(&data) => data = first,
                     more => data.to_mut().extend_from_slice(&more),
                 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use object::{Object, ObjectSymbol, SymbolKind, SymbolSection};
 
-use crate::elf::ElfLayout;
+use crate::elf::{ElfLayout, LONGEST_NAME};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct KernelSymbol<'a> {
@@ -70,7 +70,7 @@ impl Kallsyms {
                 let kind = if section.is_executable { b't' } else { b'd' };
                 let kind = if symbol.is_local() { kind } else { kind.to_ascii_uppercase() };
                 let start = symbols.names.len();
-                symbols.names.push_str(name);
+                symbols.names.push_str(&name[..name.floor_char_boundary(LONGEST_NAME)]);
                 let name = start..symbols.names.len();
                 symbols.entries.push(Entry { address: symbol.address(), name, kind });
             }

@@ -21,9 +21,9 @@ mod table;
 mod unit;
 mod variables;
 
-pub use bytes::FileBytes;
+pub use bytes::{FileBytes, read_at_most};
 pub use data::{DataNames, Datum, Group, GroupId, Needs, Operands, SeenAccess, Watch, Watcher};
-pub use elf::{ElfError, ElfLayout, Section, Segment};
+pub use elf::{ElfError, ElfLayout, Section, Segment, unpacked_section};
 pub use index::{FileId, Function, SourceLine, SourcePath, Span, Symbols};
 pub use kallsyms::{Kallsyms, KernelSymbol};
 pub use kernel_types::KernelTypes;

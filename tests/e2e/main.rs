@@ -4,6 +4,7 @@ mod bare;
 mod campaign;
 mod counting;
 mod cpus;
+mod durability;
 mod files;
 mod guides;
 mod inject;

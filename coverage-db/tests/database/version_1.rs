@@ -12,9 +12,7 @@ use coverage_db::{
 use crate::random::{new_database, stored};
 
 fn sample() -> Vec<u8> {
-    let words = include_str!("version-1.hex").split_whitespace();
-    let pairs = words.flat_map(|word| (0..word.len()).step_by(2).map(move |at| &word[at..at + 2]));
-    pairs.map(|pair| u8::from_str_radix(pair, 16).unwrap()).collect()
+    hex::decode(include_str!("version-1.hex").replace(char::is_whitespace, "")).unwrap()
 }
 
 fn info() -> RunInfo {

@@ -55,7 +55,7 @@ impl FaultList {
     /// The same however the list was saved.
     pub(super) fn hash(&self, hasher: &mut blake3::Hasher) {
         for entry in &self.entries {
-            hasher.update(format!("{:?} {}\n", entry.text.options(), entry.weight).as_bytes());
+            super::hash_data(hasher, &(entry.text.options(), entry.weight.to_string()));
         }
     }
 
@@ -73,9 +73,9 @@ impl FaultList {
     fn read_json(&mut self, text: &str) -> Result<(), Error> {
         let (mut rest, mut line) = (text, 1);
         while let Some(first) = rest.chars().next() {
-            let own_line = rest.lines().next().filter(|_| first != '{').unwrap_or("");
-            let is_title =
-                self.entries.is_empty() && !own_line.contains(['{', '}']) && !own_line.contains("\"at\"");
+            let is_title = |line: &str| {
+                self.entries.is_empty() && !line.contains(['{', '}']) && !line.contains("\"at\"")
+            };
             let length = if first == '{' {
                 let mut values =
                     serde_json::Deserializer::from_str(rest).into_iter::<serde_json::Map<_, _>>();
@@ -93,8 +93,8 @@ impl FaultList {
                 values.byte_offset()
             } else if first.is_whitespace() || "[],\u{feff}".contains(first) {
                 first.len_utf8()
-            } else if first == '#' || is_title {
-                own_line.len()
+            } else if let Some(passed) = rest.lines().next().filter(|line| first == '#' || is_title(line)) {
+                passed.len()
             } else {
                 return Err(self.at_line(line, format!("that is not a JSON object: {EXAMPLE}")));
             };
@@ -108,23 +108,33 @@ impl FaultList {
         let records = |text: &str, delimiter| -> Vec<(usize, Vec<String>)> {
             let mut reader = csv::ReaderBuilder::new();
             let reader = reader.delimiter(delimiter).has_headers(false).flexible(true);
-            let cells = |line: &str| {
-                let record =
-                    reader.from_reader(line.as_bytes()).into_records().flatten().next().unwrap_or_default();
-                record.iter().map(|cell| cell.trim().trim_matches('"').to_owned()).collect()
+            let describe = |record: csv::StringRecord| {
+                // The reader gives where it began to look for the record, which is before any blank lines.
+                let start = record.position().map_or(0, |at| usize::try_from(at.byte()).unwrap_or(0));
+                let blank = text.as_bytes()[start..].iter().take_while(|byte| b"\r\n".contains(byte));
+                let line = record.position().map_or(1, |at| usize::try_from(at.line()).unwrap_or(1));
+                let cells = record.iter().map(|cell| cell.trim().trim_matches('"').to_owned()).collect();
+                (line - 1 + blank.filter(|&&byte| byte == b'\n').count(), cells)
             };
-            (1..).zip(text.lines().map(cells)).collect()
+            reader.from_reader(text.as_bytes()).into_records().flatten().map(describe).collect()
         };
         let is_header =
             |cells: &[String]| cells.len() > 1 && cells.iter().any(|cell| cell.eq_ignore_ascii_case("at"));
-        let delimiter = text.lines().find_map(|line| {
-            b",;\t|".iter().copied().find(|&it| records(line, it).iter().any(|(_, cells)| is_header(cells)))
+        let start = (1..).zip(text.split_inclusive('\n')).find_map(|(number, line)| {
+            let splits = |&delimiter: &u8| records(line, delimiter).iter().any(|(_, cells)| is_header(cells));
+            Some((number, b",;\t|".iter().copied().find(splits)?))
         });
-        let Some(delimiter) = delimiter else {
+        let Some((first_line, delimiter)) = start else {
             return Err(self.at_line(1, format!("no header has the column `at`: {EXAMPLE}")));
         };
         let mut header = None;
-        for (line, cells) in records(text, delimiter) {
+        // A comment may have a quote that never ends.
+        let rest = text
+            .split_inclusive('\n')
+            .skip(first_line - 1)
+            .map(|it| if it.starts_with('#') { "\n" } else { it });
+        for (further, cells) in records(&rest.collect::<String>(), delimiter) {
+            let line = first_line + further;
             if is_header(&cells) {
                 let mut known = cells.iter().filter(|cell| !cell.is_empty());
                 known

@@ -19,6 +19,7 @@ mod statistics;
 mod tally;
 mod trial;
 
+use std::path::Path;
 use std::sync::Mutex;
 
 use reports::{Criteria, Notice, Resources, Selection};
@@ -67,9 +68,35 @@ pub struct Design {
 
 impl Design {
     /// The same for command lines that ask for the same faults, or for more or fewer of the same draw.
-    pub fn key(&self, context: &str) -> String {
+    pub fn key(&self, request: &Request, kernel: Option<&Path>) -> String {
+        let Criteria { runs, phases, rings, contexts, processes, cr3s, modules, functions, sources } =
+            &self.criteria;
+        let folder = std::env::current_dir().unwrap_or_default();
+        let paths: Vec<_> = [&*folder, kernel.unwrap_or("".as_ref())]
+            .into_iter()
+            .chain(modules.iter().map(|it| &**it))
+            .map(Path::as_os_str)
+            .collect();
+        let rings: Vec<_> = rings.iter().map(|&it| it == coverage_db::Ring::User).collect();
+        let contexts: Vec<_> = contexts.iter().map(|&it| it == coverage_db::Context::Task).collect();
         let mut hasher = blake3::Hasher::new();
-        self.hash(hasher.update(format!("{context} {:?}", self.criteria).as_bytes()));
+        hash_data(
+            &mut hasher,
+            &(
+                request,
+                paths,
+                runs,
+                phases,
+                rings,
+                contexts,
+                processes,
+                cr3s,
+                functions,
+                &sources.includes,
+                &sources.excludes,
+            ),
+        );
+        self.hash(&mut hasher);
         short_hash(&hasher)
     }
 
@@ -156,7 +183,10 @@ impl<'a> Campaign<'a> {
             Source::Space(space, _) => space.hash(&mut hasher),
             Source::List(_) => {
                 let Criteria { modules, processes, .. } = &design.criteria;
-                hasher.update(format!("{modules:?} {processes:?}").as_bytes());
+                hash_data(
+                    &mut hasher,
+                    &(modules.iter().map(|it| it.as_os_str()).collect::<Vec<_>>(), processes),
+                );
             }
         }
         Ok(Self {
@@ -300,6 +330,7 @@ impl<'a> Campaign<'a> {
         };
         let output = finding.behaviour.as_ref().unwrap_or(&self.stage.baseline.behaviour).transcript.output();
         row.verdict = classifier
+            .filter(|_| finding.outcome != crate::Outcome::EngineError)
             .zip(output)
             .map(|(classifier, output)| classifier.verdict(&row, output))
             .transpose()?;
@@ -317,4 +348,9 @@ impl Located {
 fn random(seed: u64, experiment: u64) -> u128 {
     let hash = blake3::hash([seed, experiment].map(u64::to_le_bytes).as_flattened());
     u128::from_le_bytes(*hash.as_bytes().first_chunk().expect("a hash has 32 bytes"))
+}
+
+/// Rows and files are named by such hashes, so they must not depend on how a type is printed.
+fn hash_data(hasher: &mut blake3::Hasher, data: &impl serde::Serialize) {
+    hasher.update(&postcard::to_stdvec(data).expect("it is plain data"));
 }

@@ -31,7 +31,9 @@ impl FromStr for Shard {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         match text.split_once('/').and_then(|(part, whole)| number(part).zip(number(whole))) {
-            Some((number, of)) if (1..=of).contains(&number) => Ok(Self { number, of }),
+            Some((number, of)) if (1..=of).contains(&number) && of <= super::MOST_EXPERIMENTS => {
+                Ok(Self { number, of })
+            }
             _ => refuse!("give I/N with I from 1 to N, such as 2/8"),
         }
     }

@@ -2,12 +2,14 @@
 //! number of shards can share it.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, BufWriter, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::row::Row;
 use crate::Error;
+
+const LONGEST_ROW: u64 = 16 << 20;
 
 pub enum Results {
     File(PathBuf),
@@ -45,7 +47,8 @@ impl Results {
     /// Makes the file if there is none, and drops a last line that was cut short.
     pub(super) fn prepare(&self) -> Result<(), Error> {
         let Some(path) = self.path() else { return Ok(()) };
-        let file = locked(path).map_err(Error::file("write", path))?;
+        let file = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| locked(path));
+        let file = file.map_err(Error::file("write", path))?;
         let end = for_each_line(path, 0, |_| Ok(()))?;
         let repair = || {
             let mut last = *b"\n";
@@ -142,10 +145,14 @@ fn for_each_line(
     let mut bytes = Vec::new();
     for number in 1.. {
         bytes.clear();
-        let length = reader.read_until(b'\n', &mut bytes).map_err(Error::file("read", path))?;
+        let length = (&mut reader)
+            .take(LONGEST_ROW)
+            .read_until(b'\n', &mut bytes)
+            .map_err(Error::file("read", path))?;
         const ROW_START: &[u8] = b"{\"experiment\":";
-        let is_cut_short =
-            !bytes.ends_with(b"\n") && (bytes.starts_with(ROW_START) || ROW_START.starts_with(&bytes));
+        let is_cut_short = !bytes.ends_with(b"\n")
+            && (length as u64) < LONGEST_ROW
+            && (bytes.starts_with(ROW_START) || ROW_START.starts_with(&bytes));
         match serde_json::from_slice(&bytes) {
             Ok(row) => visit(Line { start, length, row })?,
             Err(_) if is_cut_short => break,

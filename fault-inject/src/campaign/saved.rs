@@ -8,14 +8,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use coverage_db::ContentHash;
 use guest::session::{Inputs, Options};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::short_hash;
 use crate::{Baseline, Error};
 
 const MAGIC: &str = "ringcov campaign ";
-const VERSION: &str = "1";
+const VERSION: u32 = 1;
 
 /// The options that decide the fault-free run.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -179,6 +181,14 @@ pub struct Ledger {
     pub fault_free: String,
     /// As `--shard` takes them.
     pub finished: Vec<String>,
+    /// The size and hash of the rows in the database, once all are there.
+    rows: Option<(u64, [u8; 32])>,
+}
+
+impl Ledger {
+    pub fn new(fault_free: &str) -> Self {
+        Self { fault_free: fault_free.to_owned(), finished: Vec::new(), rows: None }
+    }
 }
 
 impl Store {
@@ -246,7 +256,7 @@ impl Store {
         }
         let path = self.path(id, "setting");
         let bytes = fs::read(&path).map_err(Error::file("read", &path))?;
-        let mut saved =
+        let mut saved: FaultFree =
             decode(&bytes).map_err(|problem| Error::Campaign(format!("{} {problem}", path.display())))?;
         let found = Arc::make_mut(&mut saved.inputs).find_files(&self.copies());
         found.map_err(|error| Error::Campaign(format!("{error}; begin anew with --restart")))?;
@@ -255,11 +265,41 @@ impl Store {
 
     /// A ledger only spares work, so one that cannot be read is none.
     pub fn ledger(&self, key: &str) -> Option<Ledger> {
-        serde_json::from_slice(&fs::read(self.path(key, "ledger")).ok()?).ok()
+        decode(&fs::read(self.path(key, "ledger")).ok()?).ok()
     }
 
     pub fn put_ledger(&self, key: &str, ledger: &Ledger) -> Result<(), Error> {
-        self.replace(&self.path(key, "ledger"), &serde_json::to_vec(ledger).expect("it is plain data"))
+        self.replace(&self.path(key, "ledger"), &encode(ledger))
+    }
+
+    /// Lets [`damaged_files`](Self::damaged_files) vouch for the rows of that key as they are now.
+    pub fn seal_rows(&self, key: &str, ledger: &mut Ledger) {
+        ledger.rows = size_and_hash(&self.path(key, "jsonl"));
+    }
+
+    /// Reads every byte of the settings, ledgers, copies and finished rows.
+    pub fn damaged_files(&self) -> Result<Vec<PathBuf>, Error> {
+        let copies = coverage_db::damaged_copies(&self.copies())?;
+        let mut damaged: Vec<_> = copies.into_iter().map(|(path, _)| path).collect();
+        for path in fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            let read = || fs::read(&path).map_err(Error::file("read", &path));
+            let found = match path.extension().and_then(|it| it.to_str()) {
+                Some("setting") => decode::<FaultFree>(&read()?).map(|_| None),
+                Some("ledger") => decode::<Ledger>(&read()?).map(|ledger| ledger.rows),
+                _ => continue,
+            };
+            let rows = path.with_extension("jsonl");
+            match found {
+                Err(Unreadable::Damaged) => damaged.push(path),
+                Err(newer) => return Err(Error::Campaign(format!("{} {newer}", path.display()))),
+                // Rows of another size are being made again.
+                Ok(Some(then)) if size_and_hash(&rows).is_some_and(|now| now.0 == then.0 && now != then) => {
+                    damaged.push(rows)
+                }
+                Ok(_) => {}
+            }
+        }
+        Ok(damaged)
     }
 
     fn replace(&self, path: &Path, bytes: &[u8]) -> Result<(), Error> {
@@ -272,25 +312,34 @@ impl Store {
     }
 }
 
+fn size_and_hash(path: &Path) -> Option<(u64, [u8; 32])> {
+    Some((path.metadata().ok()?.len(), ContentHash::of_file(path).ok()?.into()))
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Unreadable {
+    #[error("is damaged; begin anew with --restart")]
+    Damaged,
+    #[error("has version {0} of its format; use a newer ringcov")]
+    Newer(u32),
+}
+
 /// A line with the version, the BLAKE3 hash of the rest, and the rest in postcard's encoding.
-fn encode(saved: &FaultFree) -> Vec<u8> {
+fn encode(saved: &impl Serialize) -> Vec<u8> {
     let body = postcard::to_stdvec(saved).expect("it is plain data");
     [format!("{MAGIC}{VERSION}\n").as_bytes(), blake3::hash(&body).as_bytes(), &body].concat()
 }
 
-fn decode(bytes: &[u8]) -> Result<FaultFree, String> {
-    let damaged = || "is damaged; begin anew with --restart".to_owned();
-    let mut parts =
-        bytes.strip_prefix(MAGIC.as_bytes()).ok_or_else(damaged)?.splitn(2, |&byte| byte == b'\n');
-    let (version, rest) = parts.next().zip(parts.next()).ok_or_else(damaged)?;
-    if version != VERSION.as_bytes() {
-        return Err(format!(
-            "has version {:?} of its format; use a newer ringcov",
-            String::from_utf8_lossy(version)
-        ));
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
+    let mut parts = bytes.strip_prefix(MAGIC.as_bytes()).unwrap_or_default().splitn(2, |&byte| byte == b'\n');
+    let version = parts.next().and_then(|it| str::from_utf8(it).ok()?.parse().ok());
+    match (version, parts.next().and_then(<[u8]>::split_first_chunk)) {
+        (Some(version), _) if version > VERSION => Err(Unreadable::Newer(version)),
+        (Some(VERSION), Some((hash, body))) if blake3::hash(body) == *hash => {
+            postcard::from_bytes(body).or(Err(Unreadable::Damaged))
+        }
+        _ => Err(Unreadable::Damaged),
     }
-    let (hash, body) = rest.split_first_chunk().ok_or_else(damaged)?;
-    postcard::from_bytes(body).ok().filter(|_| blake3::hash(body) == *hash).ok_or_else(damaged)
 }
 
 #[cfg(test)]
@@ -298,13 +347,12 @@ mod tests {
     use super::*;
 
     fn version_1() -> Vec<u8> {
-        let digits = include_str!("setting-1.hex").replace('\n', "");
-        (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()).collect()
+        hex::decode(include_str!("setting-1.hex").replace('\n', "")).unwrap()
     }
 
     #[test]
     fn version_1_opens_whole() {
-        let saved = decode(&version_1()).unwrap();
+        let saved: FaultFree = decode(&version_1()).unwrap();
         assert_eq!((&*saved.id, saved.kernel().0), ("0123456789abcdef", Path::new("/boot/vmlinuz")));
         assert_eq!((&*saved.request.append, saved.request.instructions), ("pti=on", Some(9000)));
         assert_eq!((saved.inputs.clock(), saved.changed_files()), (2_208_988_800, vec!["/w/sum".into()]));
@@ -317,8 +365,8 @@ mod tests {
         for position in 0..version_1().len() {
             let mut bytes = version_1();
             bytes[position] ^= 8;
-            let expected = if position == MAGIC.len() { "has version \"9\"" } else { "" };
-            assert!(decode(&bytes).unwrap_err().contains(expected));
+            let expected = if position == MAGIC.len() { "has version 9" } else { "is damaged" };
+            assert!(decode::<FaultFree>(&bytes).unwrap_err().to_string().contains(expected));
         }
     }
 }

@@ -8,6 +8,8 @@ use super::statistics::interval;
 use crate::Outcome;
 
 pub(super) const TIME_BINS: u64 = 40;
+/// The bits of anything wider start again from 0 after that many.
+const WIDEST_REGISTER: u64 = 256;
 /// A classifier that prints something new each time must not fill the memory.
 const MOST_VERDICTS: usize = 100;
 
@@ -100,7 +102,7 @@ impl Tally {
         if let Some((target, bit)) = row.fault.target() {
             add(self.targets.entry(target_group(target)).or_default());
             if let Some(bit) = bit.and_then(|bit| bit.parse::<u64>().ok()) {
-                add(self.bits.entry(if bit < 256 { bit } else { bit % 8 }).or_default());
+                add(self.bits.entry(bit % WIDEST_REGISTER).or_default());
             }
         }
         if let Some(at) = row.fault.at.as_u64().filter(|at| self.moments.contains(at)) {

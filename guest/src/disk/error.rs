@@ -41,6 +41,10 @@ pub enum DiskError {
          name its folder with --backing-dir"
     )]
     Backing { path: PathBuf, name: PathBuf },
+    #[error(
+        "the guest has changed over {0} GiB of one disk, which is the most that a run holds; split the work"
+    )]
+    TooMuchWritten(u64),
     #[error("the machine has room for {0} disks; give fewer")]
     TooMany(usize),
     #[error(

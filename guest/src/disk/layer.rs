@@ -15,6 +15,8 @@ use super::{DiskError, Result, pieces};
 
 pub(super) const BLOCK: usize = 4096;
 const BLOCK_BYTES: u64 = BLOCK as u64;
+/// A small qcow2 image can claim any size.
+const MOST_BYTES: u64 = 64 << 30;
 /// Blocks are shared in groups, so that a copy costs little.
 const GROUP_BYTES: u64 = 256 * BLOCK_BYTES;
 
@@ -25,6 +27,7 @@ type Group = BTreeMap<u64, Option<Arc<Slot>>>;
 pub(super) struct Layer {
     store: Arc<Store>,
     groups: BTreeMap<u64, Arc<Group>>,
+    blocks: u64,
 }
 
 struct Store {
@@ -78,7 +81,11 @@ impl Layer {
         let folder = folder.to_owned();
         let file = tempfile::tempfile_in(&folder)
             .map_err(|cause| DiskError::Layer { folder: folder.clone(), cause })?;
-        Ok(Self { store: Arc::new(Store { file, folder, room: Mutex::default() }), groups: BTreeMap::new() })
+        Ok(Self {
+            store: Arc::new(Store { file, folder, room: Mutex::default() }),
+            groups: BTreeMap::new(),
+            blocks: 0,
+        })
     }
 
     /// Of the blocks that it has, in order.
@@ -116,8 +123,11 @@ impl Layer {
             }
             block[super::at_most(within, BLOCK)..][..range.len()].copy_from_slice(&bytes[range]);
             let slot = (block != [0; BLOCK]).then(|| self.store.add(&block)).transpose()?;
-            Arc::make_mut(self.groups.entry(at / GROUP_BYTES).or_default())
-                .insert(at - within, slot.map(Arc::new));
+            let group = Arc::make_mut(self.groups.entry(at / GROUP_BYTES).or_default());
+            self.blocks += u64::from(group.insert(at - within, slot.map(Arc::new)).is_none());
+            if self.blocks > MOST_BYTES / BLOCK_BYTES {
+                return Err(DiskError::TooMuchWritten(MOST_BYTES >> 30));
+            }
         }
         Ok(())
     }

@@ -57,7 +57,7 @@ impl FileView {
             return Err(Errno::INVAL);
         }
         self.tree.note_change(now);
-        node.last_path = Some(self.tree.path(directory)?);
+        node.last_path = Some(self.tree.last_path(directory, "".as_ref())?);
         let id = self.tree.add(node);
         self.tree
             .edit(id, |node| node.last_path.iter_mut().for_each(|path| path.push(format!("#{}", id.0))))?;

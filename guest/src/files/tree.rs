@@ -119,12 +119,19 @@ impl Tree {
                 entries.white_out(name.into());
             }
         })?;
-        let path = self.path(directory)?.join(name);
+        let path = self.last_path(directory, name)?;
         self.edit(entry.node, |node| {
             node.places.retain(|place| (place.directory, &*place.name) != (directory, name));
             node.last_path = node.places.is_empty().then_some(path);
         })?;
         self.count_name(directory, entry.node, -1, now)
+    }
+
+    /// What a file without a name is shown as. Any number of them can be open, so it is never long.
+    pub(super) fn last_path(&self, directory: NodeId, name: &OsStr) -> Result<PathBuf> {
+        let folder =
+            Some(self.path(directory)?).filter(|path| path.as_os_str().len() <= super::MAX_PATH_BYTES);
+        Ok(folder.unwrap_or_else(|| "/…".into()).join(name))
     }
 
     fn count_name(&mut self, directory: NodeId, id: NodeId, difference: i32, now: Time) -> Result<()> {

@@ -28,7 +28,7 @@ pub struct ModuleFile {
 
 impl ModuleFile {
     pub(super) fn read(path: &Path) -> Result<Self> {
-        let bytes = fs::read(path)
+        let bytes = symbols::read_at_most(path, SIZE_LIMIT as u64 >> 20)
             .and_then(|file| match compression::method(&file) {
                 Some(_) => compression::decompress(&file, SIZE_LIMIT),
                 None => Ok(file),

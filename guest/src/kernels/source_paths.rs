@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use gimli::{LittleEndian, SectionId};
-use object::{Object, ObjectSection};
+use object::Object;
 use symbols::FileBytes;
 
 const UNITS: usize = 24;
@@ -42,7 +42,7 @@ fn first_units(vmlinux: &Path) -> Option<Vec<(PathBuf, PathBuf)>> {
     let bytes = FileBytes::map(vmlinux).ok()?;
     let file = object::File::parse(&*bytes).ok()?;
     let sections = gimli::DwarfSections::load(|id| match file.section_by_name(id.name()) {
-        Some(section) if NEEDED.contains(&id) => section.uncompressed_data(),
+        Some(section) if NEEDED.contains(&id) => symbols::unpacked_section(&section),
         _ => Ok(Cow::default()),
     })
     .ok()?;

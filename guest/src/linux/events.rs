@@ -9,12 +9,16 @@ use tracer::{Gpr, Machine, PhysicalAddress, Ring, Stop, VirtualAddress};
 use super::hooks::Hook;
 use super::label::{Place, SourceId};
 use super::programs::Naming;
+use super::recorder::Counts;
 use super::structures::Reader;
 use super::{FileContents, Observer, ObserverError, Slide, State, TaskEvent};
 
 /// Where the CPU puts the interrupted stack pointer in an interrupt's frame.
 const SAVED_STACK_POINTER: u64 = 24;
 const UNKNOWN_PROCESS: &str = "some processes are not fully described";
+
+const MOST_THREADS: usize = 1 << 18;
+const MOST_HELD_INSTRUCTIONS: usize = 1 << 21;
 
 impl Observer {
     /// Takes every stop, and ignores those that are not its own.
@@ -65,7 +69,20 @@ impl Observer {
             }
             _ => {}
         }
+        if self.state.spaces.waiting_threads() > MOST_THREADS {
+            return Err(ObserverError::TooMany(MOST_THREADS));
+        }
         self.recorder.check()
+    }
+
+    /// Call now and then. Code that is generated without end goes to the disk, and not into memory.
+    pub(crate) fn relieve(&mut self, machine: &mut Machine) -> Result<(), ObserverError> {
+        if matches!(self.recorder.counts, Counts::Stored)
+            && machine.held_instructions() > MOST_HELD_INSTRUCTIONS
+        {
+            self.state.spaces.record_recent(machine, &mut self.recorder);
+        }
+        self.recorder.check_size()
     }
 
     fn follow_kernel(&mut self, slide: Slide, machine: &mut Machine) {

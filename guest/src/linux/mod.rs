@@ -61,8 +61,12 @@ pub enum ObserverError {
     Thread(io::Error),
     #[error("the snapshot's record of the boot is damaged: {0}")]
     Saved(#[from] postcard::Error),
-    #[error("the run was not stored, because writing it failed earlier")]
-    Abandoned,
+    #[error("the run was not stored, because writing it failed: {0}")]
+    Abandoned(String),
+    #[error("the guest has over {0} threads or values of CR3 at once, which is more than ringcov follows")]
+    TooMany(usize),
+    #[error("the run has reached {0}, which is the most that one may hold; split the work into several runs")]
+    TooLarge(&'static str),
 }
 
 pub struct Observer {

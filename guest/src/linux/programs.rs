@@ -24,6 +24,8 @@ use crate::files::NodeId;
 
 /// As much of a file as is searched for its headers when the rest cannot be had.
 const HEADER_PAGES: u64 = 16;
+/// The guest waits for the copy of a larger one, so that such files do not pile up in memory.
+const LARGEST_QUEUED_FILE: u64 = 32 << 20;
 
 /// The files of the view, as a run or a recording has them.
 pub(crate) trait FileContents {
@@ -207,6 +209,9 @@ impl KnownFile {
         known.source = naming.sources.fresh()?;
         let (source, path, layout) = (known.source, path.to_owned(), known.layout.clone());
         naming.recorder.send(move |store| store.add_file(source, &path, content, layout));
+        if inode.size > LARGEST_QUEUED_FILE {
+            naming.recorder.wait();
+        }
         Some(known)
     }
 

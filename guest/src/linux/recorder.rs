@@ -5,6 +5,7 @@
 
 use std::panic;
 use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
 use coverage_db::TableKey;
@@ -30,17 +31,33 @@ pub(super) struct Recorder {
     /// `None` once the thread has ended or been told to.
     queue: Option<SyncSender<Job>>,
     thread: Option<JoinHandle<Result<Store, coverage_db::Error>>>,
+    /// Why the thread has ended early.
+    cause: String,
+    /// The limit on a run's size that the store has come to.
+    reached: Arc<OnceLock<&'static str>>,
 }
 
 impl Recorder {
     pub(super) fn start(mut store: Store) -> Result<Self, ObserverError> {
         let (queue, jobs) = mpsc::sync_channel::<Job>(QUEUE_LENGTH);
-        let work = move || jobs.into_iter().try_for_each(|job| job(&mut store)).map(|()| store);
+        let reached = Arc::new(OnceLock::new());
+        let limit = Arc::clone(&reached);
+        let work = move || {
+            for job in jobs {
+                job(&mut store)?;
+                if let Some(what) = store.limit_reached() {
+                    limit.get_or_init(|| what);
+                }
+            }
+            Ok(store)
+        };
         let thread = thread::Builder::new().name("recorder".to_owned()).spawn(work);
         Ok(Self {
             counts: Counts::Stored,
             queue: Some(queue),
             thread: Some(thread.map_err(ObserverError::Thread)?),
+            cause: String::new(),
+            reached,
         })
     }
 
@@ -64,19 +81,29 @@ impl Recorder {
         answer.recv().map_err(|_| self.failure())
     }
 
+    /// For the jobs so far. A failure shows in [`check`](Self::check).
+    pub(super) fn wait(&mut self) {
+        let _ = self.ask(|_| Ok(()));
+    }
+
     pub(super) fn check(&mut self) -> Result<(), ObserverError> {
         if self.queue.is_some() { Ok(()) } else { Err(self.failure()) }
+    }
+
+    pub(super) fn check_size(&self) -> Result<(), ObserverError> {
+        self.reached.get().map_or(Ok(()), |what| Err(ObserverError::TooLarge(what)))
     }
 
     /// Waits for all jobs.
     pub(super) fn stop(&mut self) -> Result<Store, ObserverError> {
         self.queue = None;
-        let thread = self.thread.take().ok_or(ObserverError::Abandoned)?;
-        Ok(thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?)
+        let thread = self.thread.take().ok_or_else(|| ObserverError::Abandoned(self.cause.clone()))?;
+        let result = thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
+        Ok(result.inspect_err(|error| self.cause = error.to_string())?)
     }
 
     fn failure(&mut self) -> ObserverError {
-        self.stop().err().unwrap_or(ObserverError::Abandoned)
+        self.stop().err().unwrap_or_else(|| ObserverError::Abandoned(self.cause.clone()))
     }
 }
 

@@ -17,6 +17,7 @@ use super::recorder::{Counts, Recorder};
 use super::rows::FetchFaults;
 use super::structures::Task;
 
+const MOST_INHERITED_BYTES: usize = 64 << 10;
 const CONTEXTS: [Context; 2] = [Context::Task, Context::Interrupt];
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -239,7 +240,7 @@ impl Spaces {
             space.running += 1;
             self.waiting.insert(task, Thread::new(task, self.current.space));
         } else {
-            let arguments = details.cr3.map(|_| space.description.arguments.clone()).unwrap_or_default();
+            let arguments = details.cr3.map(|_| inherited(&space.description.arguments)).unwrap_or_default();
             self.add(task, describe(details, arguments));
         }
     }
@@ -252,8 +253,7 @@ impl Spaces {
         previous: u64,
         next: u64,
     ) {
-        // Only a CR3 can be on several CPUs at once.
-        let Some(next) = self.waiting.remove(&next).or_else(|| self.parked(next).copied()) else { return };
+        let Some(next) = self.waiting.remove(&next).or_else(|| self.share(next)) else { return };
         // The stacks have been switched by now.
         let next = Thread { stack: Some(machine.gpr(Gpr::Rsp)), ..next };
         let previous = Thread { task: previous, ..mem::replace(&mut self.current, next) };
@@ -263,6 +263,18 @@ impl Spaces {
         } else {
             self.waiting.insert(previous.task, previous);
         }
+    }
+
+    /// A CR3 can be on several CPUs at once, and so can a task of a broken kernel.
+    fn share(&mut self, task: u64) -> Option<Thread> {
+        let thread = *self.parked(task)?;
+        let space = self.live.get_mut(&thread.space)?;
+        space.threads = space.threads.saturating_add(1);
+        Some(thread)
+    }
+
+    pub(super) fn waiting_threads(&self) -> usize {
+        self.waiting.len()
     }
 
     pub(super) fn rename(&mut self, command: Option<String>) {
@@ -288,7 +300,7 @@ impl Spaces {
             return;
         }
         let old = self.space();
-        old.running -= 1;
+        old.running = old.running.saturating_sub(1);
         // The parent stays the process that forked it, even if that has exited since.
         let AddressSpace { pid, parent, .. } = old.description;
         let description = details.map(|details| describe(details, arguments)).unwrap_or_default();
@@ -305,7 +317,7 @@ impl Spaces {
         if is_news {
             self.current.stage = Stage::Exiting;
             let space = self.space();
-            space.running -= 1;
+            space.running = space.running.saturating_sub(1);
             if space.running == 0 {
                 let [signal, code, ..] = status.to_le_bytes();
                 let status = if signal & 0x7f == 0 { code } else { 128 | signal };
@@ -425,6 +437,18 @@ impl Space {
             store.put_space(space, &description)
         });
     }
+}
+
+/// A child's copy of its parent's arguments, cut short if they are many.
+fn inherited(arguments: &[String]) -> Vec<String> {
+    let mut bytes = 0;
+    let fits = |argument: &&String| {
+        bytes += size_of::<String>() + argument.len();
+        bytes <= MOST_INHERITED_BYTES
+    };
+    let mut kept: Vec<_> = arguments.iter().take_while(fits).cloned().collect();
+    kept.extend((kept.len() < arguments.len()).then(|| "…".to_owned()));
+    kept
 }
 
 fn describe(task: Task, arguments: Vec<String>) -> AddressSpace {

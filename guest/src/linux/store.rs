@@ -28,6 +28,7 @@ pub(super) struct Store {
     by_content: FxHashMap<(ModuleKind, ContentHash), (ModuleId, Option<FileBytes>)>,
     code: Code,
     recent: RecentPages,
+    copied_bytes: u64,
 }
 
 /// A [`Module`] in a form that any serde format can hold.
@@ -80,7 +81,11 @@ impl Store {
             Description::new(ModuleKind::KernelAnon, "[decompressor]", None),
         ];
         let (by_content, recent) = Default::default();
-        Self { writer, modules, by_content, code: Code::new(kernel, layout), recent }
+        Self { writer, modules, by_content, code: Code::new(kernel, layout), recent, copied_bytes: 0 }
+    }
+
+    pub(super) fn limit_reached(&self) -> Option<&'static str> {
+        self.writer.limit_reached().or((self.copied_bytes > 64 << 30).then_some("64 GiB of executed files"))
     }
 
     pub(super) fn set_kernel_slide(&mut self, slide: u64) {
@@ -187,7 +192,10 @@ impl Store {
         let key = (description.kind, hash);
         let (module, copy) = match self.by_content.remove(&key) {
             Some(known) => known,
-            None => (self.add_module(Description { content: Some(hash), ..description }), None),
+            None => {
+                self.copied_bytes += content.len() as u64;
+                (self.add_module(Description { content: Some(hash), ..description }), None)
+            }
         };
         let copy = copy.or_else(|| FileBytes::map(&self.writer.kept_path(hash)).ok());
         let copy = Some(copy.unwrap_or_else(|| FileBytes::new(content)));

@@ -30,12 +30,13 @@ use crate::session::Startup;
 const MAGIC: &str = "ringcov recording ";
 const VERSION: &str = "1";
 /// Days of a guest's time. A damaged or hostile tape cannot take more memory than this.
-const MOST_TAPE_BYTES: u64 = 4 << 30;
+const MOST_TAPE_BYTES: u64 = 2 << 30;
+const MOST_EVENTS: usize = 1 << 25;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecordingError {
     #[error(
-        "run {0} was not recorded; make a run with `ringcov run --record -- COMMAND`, or name one with --run"
+        "run {0} was not recorded; make a run with `ringcov run --record -- COMMAND`, or name one that `ringcov runs` shows as recorded with --run"
     )]
     NotRecorded(RunNumber),
     #[error(
@@ -46,6 +47,10 @@ pub enum RecordingError {
     Damaged { run: RunNumber, path: PathBuf, problem: String },
     #[error("the recording of run {0} has version {1:?} of its format; use a newer ringcov")]
     Newer(RunNumber, String),
+    #[error(
+        "the recording has reached its limit of 16 million events, 1 GiB of small reads or 64 GiB of large ones; record less"
+    )]
+    Full,
     #[error("cannot keep {} for the recording: {cause}", path.display())]
     Keep { path: PathBuf, cause: io::Error },
     #[error(transparent)]
@@ -259,7 +264,7 @@ fn decode(tape: &[u8]) -> Result<(Header, Vec<Event>, Trailer), Option<String>> 
     let mut events = Vec::new();
     while !matches!(events.last(), Some(Event::End { .. })) {
         let (event, after) = postcard::take_from_bytes(rest).map_err(|_| None)?;
-        events.push(event);
+        (events.len() < MOST_EVENTS).then(|| events.push(event)).ok_or(None)?;
         rest = after;
     }
     Ok((header, events, postcard::from_bytes(rest).map_err(|_| None)?))
@@ -283,8 +288,7 @@ mod tests {
     use super::*;
 
     fn version_1() -> Vec<u8> {
-        let digits = include_str!("tape-1.hex").replace('\n', "");
-        (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()).collect()
+        hex::decode(include_str!("tape-1.hex").replace('\n', "")).unwrap()
     }
 
     #[test]

@@ -16,6 +16,7 @@ use symbols::FileBytes;
 use super::{
     Event, Executed, Header, MAGIC, Payload, RecordingError, Trailer, VERSION, node_of_path, short_hash,
 };
+use super::{MOST_EVENTS, MOST_TAPE_BYTES};
 use crate::files::{FileView, NodeId};
 use crate::kernels::Kernel;
 use crate::linux::FileContents;
@@ -24,6 +25,7 @@ use crate::linux::FileContents;
 const SMALLEST_KEPT: usize = 2048;
 /// Events go to the thread in batches of about this size, since waking it costs more than most of them.
 const BATCH_BYTES: usize = 1 << 20;
+const MOST_KEPT_BYTES: u64 = 64 << 30;
 const QUEUE_LENGTH: usize = 32;
 
 enum Message {
@@ -38,6 +40,8 @@ pub(crate) struct Tape {
     batch: Vec<Event>,
     batch_bytes: usize,
     events: u64,
+    /// Of the payloads on the tape, and of those in files.
+    sizes: [u64; 2],
     /// By node and version.
     executed: RefCell<FxHashMap<(u64, u64), Executed>>,
     /// Until init's first call, a guest knows nothing of the host, and a snapshot can stand for it.
@@ -66,6 +70,7 @@ impl Tape {
             batch,
             batch_bytes: 0,
             events: 0,
+            sizes: [0; 2],
             executed,
             has_booted: needs_boot,
             needs_boot,
@@ -80,6 +85,7 @@ impl Tape {
             Event::Reply { body: Payload::Inline(bytes), .. }
             | Event::Answer { written: Payload::Inline(bytes), .. } => {
                 self.batch_bytes += bytes.len();
+                self.sizes[usize::from(bytes.len() >= SMALLEST_KEPT)] += bytes.len() as u64;
             }
             _ => {}
         }
@@ -90,6 +96,14 @@ impl Tape {
         if self.batch_bytes >= BATCH_BYTES {
             self.send_batch();
         }
+    }
+
+    /// Fails in good time before a reader would refuse the tape.
+    pub(crate) fn check_size(&self) -> Result<(), RecordingError> {
+        let is_full = self.events > MOST_EVENTS as u64 / 2
+            || self.sizes[0] > MOST_TAPE_BYTES / 2
+            || self.sizes[1] > MOST_KEPT_BYTES;
+        if is_full { Err(RecordingError::Full) } else { Ok(()) }
     }
 
     fn send_batch(&mut self) {

@@ -36,7 +36,10 @@ impl Console {
         let target = target.filter(|it| matches!(it, ConsoleTarget::File(_)) || !startup.is_whole_system());
         let copy = target.map(|target| {
             let (path, file) = match target {
-                ConsoleTarget::File(path) => (path.clone(), File::create(path)),
+                ConsoleTarget::File(path) => (
+                    path.clone(),
+                    path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| File::create(path)),
+                ),
                 ConsoleTarget::StandardOutput => {
                     ("-".into(), io::stdout().as_fd().try_clone_to_owned().map(File::from))
                 }

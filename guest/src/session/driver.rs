@@ -379,6 +379,8 @@ impl<'a> Driver<'a> {
     fn pause(&mut self) -> Going {
         self.next_pause = self.guest.machine.instructions() + PAUSE_INTERVAL;
         self.watchdog.check()?;
+        self.guest.observer.relieve(&mut self.guest.machine)?;
+        self.tape.as_ref().map_or(Ok(()), Tape::check_size)?;
         self.drain_console()?;
         self.attend_to_terminal()?;
         if !self.console.is_on_screen() && self.streams.screen_is_free() {

@@ -329,6 +329,7 @@ impl<'a> Player<'a> {
     }
 
     fn idle(&mut self, until: Option<u64>) -> Going {
+        self.watchdog.check()?;
         let machine = &mut self.guest.machine;
         match (self.recording.events.get(self.progress.next), until) {
             (Some(&Event::Wake { at, from, until }), _)

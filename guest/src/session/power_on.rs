@@ -2,7 +2,6 @@
 //!
 //! For a command without disks, nothing here depends on that, the clock or the host's files.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -148,9 +147,9 @@ impl<'a> Recipe<'a> {
             (None, Some(list)) if self.startup == Startup::Bare => {
                 boot::pack_modules(list).map_err(|(path, cause)| SessionError::Initrd { path, cause })?.into()
             }
-            (None, Some(path)) => {
-                fs::read(path).map_err(|cause| SessionError::Initrd { path: path.clone(), cause })?.into()
-            }
+            (None, Some(path)) => symbols::read_at_most(path, 3072)
+                .map_err(|cause| SessionError::Initrd { path: path.clone(), cause })?
+                .into(),
             (None, None) if self.startup.hears_init(None) => {
                 initramfs::build(&self.kernel.read_modules(&self.module_paths)?, self.root.as_ref()).into()
             }

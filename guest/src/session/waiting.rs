@@ -66,6 +66,8 @@ impl Driver<'_> {
 
     /// At a halt.
     pub(super) fn idle(&mut self, timer: Option<u64>) -> Going {
+        // A timer that wakes no CPU leaves the count of instructions standing.
+        self.watchdog.check()?;
         let (at, from) = (self.guest.machine.instructions(), self.guest.machine.time());
         if self.doorbell_at.is_none() {
             self.wait(timer)?;

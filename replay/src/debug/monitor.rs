@@ -27,7 +27,18 @@ impl Debugger<'_> {
                 Err(Error::Nowhere(why)) => printable(&why).into_owned(),
                 Err(error) => return Err(error),
             },
-            ("follow", who) if who == "all" || who.parse::<u32>().is_ok() => {
+            ("follow", who)
+                if who != "all"
+                    && !self
+                        .recording
+                        .run
+                        .spaces
+                        .values()
+                        .any(|it| it.pid.is_some() && it.pid == who.parse().ok()) =>
+            {
+                format!("no process has the id {}; `ringcov ps` lists them", printable(who))
+            }
+            ("follow", who) => {
                 (self.interests.pid, self.begin) = (who.parse().ok(), self.timeline.start());
                 return self.refresh_libraries().map(|_| (self.when(), true));
             }

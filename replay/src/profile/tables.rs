@@ -85,13 +85,13 @@ fn by_site(key: Key, counter: &Counter, code: &Code) -> Rows {
             let cells = |(index, section, address): (_, Option<&str>, _), costs: Costs| {
                 vec![
                     Cell::Count(costs[Cost::Instructions]),
-                    module(index),
-                    section.map_or(Cell::Absent, Cell::text),
                     Cell::Address(address),
+                    section.map_or(Cell::Absent, Cell::text),
+                    module(index),
                 ]
             };
             (
-                &["count", "module", "section", "address"],
+                &["count", "address", "section", "module"],
                 sums.into_iter().map(|(place, costs)| (costs, cells(place, costs))).collect(),
             )
         }

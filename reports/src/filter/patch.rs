@@ -3,7 +3,6 @@
 //! A hunk is followed by its counts, so a line of content that looks like a header stays content.
 
 use std::ffi::OsString;
-use std::fs;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
@@ -27,7 +26,7 @@ pub(super) struct PatchedFile {
 impl Patch {
     pub fn read(path: &Path) -> Result<Patch, Error> {
         let bad = |cause| Error::BadPatch { path: path.to_owned(), cause };
-        let text = fs::read(path).map_err(|error| bad(error.to_string()))?;
+        let text = symbols::read_at_most(path, 1024).map_err(|error| bad(error.to_string()))?;
         Ok(Patch { path: path.to_owned(), files: parse(&text).map_err(bad)? })
     }
 }

@@ -3,7 +3,7 @@
 use coverage_db::{CatalogueEntry, Database, RunNumber};
 
 use crate::Error;
-use crate::text::shell_line;
+use crate::text::{printable, shell_line};
 
 /// Ascending. Only a name needs the catalogue.
 pub fn choose(database: &Database, wanted: &[String]) -> Result<Vec<RunNumber>, Error> {
@@ -23,7 +23,14 @@ pub fn choose(database: &Database, wanted: &[String]) -> Result<Vec<RunNumber>, 
             let has_name = |entry: &&CatalogueEntry| {
                 entry.info.as_ref().is_ok_and(|info| info.name.as_ref() == Some(word))
             };
-            let unknown = || Error::no_match("run", word, "runs", catalogue.iter().map(describe));
+            let unknown = || {
+                Error::unknown(
+                    &format!("run {}", printable(word)),
+                    word,
+                    "runs",
+                    catalogue.iter().map(describe),
+                )
+            };
             chosen.push(catalogue.iter().rfind(has_name).ok_or_else(unknown)?.number);
         }
     }

@@ -1,7 +1,7 @@
 //! What `--include` and `--exclude` mean.
 //!
 //! A pattern matches a file, or a folder above it, and `*` crosses slashes as it does for lcov. A
-//! relative one starts at the working directory or at the kernel's sources. Only if it matches nothing
+//! relative one starts at the working directory, or else at the kernel's sources. Only if it matches nothing
 //! there may it start anywhere, so that `kernel/*` does not also mean `arch/x86/kernel`.
 
 use std::path::{Path, PathBuf};
@@ -13,8 +13,8 @@ use crate::Error;
 
 #[derive(Clone, Debug, Default)]
 pub struct SourcePatterns {
-    pub(crate) includes: Vec<String>,
-    pub(crate) excludes: Vec<String>,
+    pub includes: Vec<String>,
+    pub excludes: Vec<String>,
 }
 
 pub(crate) struct SourceFilter {
@@ -41,11 +41,15 @@ impl SourcePatterns {
                 let root = globset::escape(&root.to_string_lossy());
                 normalised(&Path::new(&root).join(pattern)).to_string_lossy().into_owned()
             };
-            let anchored = compile(option, pattern, roots.iter().map(under).chain([pattern.clone()]))?;
+            let anchored = roots.iter().map(|root| compile(option, pattern, [under(root), pattern.clone()]));
             let is_anchored = pattern.starts_with(['/', '.']);
-            let anywhere = compile(option, pattern, (!is_anchored).then(|| format!("**/{pattern}")))?;
-            let matching =
-                [anchored, anywhere].into_iter().find(|set| files.iter().any(|file| set.is_match(file)));
+            let anywhere = compile(
+                option,
+                pattern,
+                [if is_anchored { pattern.clone() } else { format!("**/{pattern}") }],
+            );
+            let sets = anchored.chain([anywhere]).collect::<Result<Vec<_>, _>>()?;
+            let matching = sets.into_iter().find(|set| files.iter().any(|file| set.is_match(file)));
             let known = files.iter().map(|file| file.display().to_string());
             matching.ok_or_else(|| Error::no_match(&option[2..], pattern, "source files", known))
         };
@@ -83,8 +87,13 @@ fn compile(
 mod tests {
     use super::*;
 
-    const FILES: [&str; 4] =
-        ["/w[1]/src/a.c", "/linux/kernel/b.c", "/linux/arch/kernel/c.c", "/usr/include/d.h"];
+    const FILES: [&str; 5] = [
+        "/w[1]/src/a.c",
+        "/linux/src/e.S",
+        "/linux/kernel/b.c",
+        "/linux/arch/kernel/c.c",
+        "/usr/include/d.h",
+    ];
 
     /// The stems of the files that are accepted.
     fn accepted(includes: &[&str], excludes: &[&str]) -> Result<String, Error> {
@@ -107,7 +116,8 @@ mod tests {
             ("include/", "d"),
             ("./src", "a"),
             ("../usr/*", "d"),
-            ("/linux", "bc"),
+            ("/linux", "ebc"),
+            ("src", "a"),
         ] {
             assert_eq!(accepted(&[pattern], &[]).unwrap(), expected, "{pattern}");
         }

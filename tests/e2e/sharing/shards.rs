@@ -65,8 +65,7 @@ fn version_1_is_read_and_a_later_one_refused() {
     let project = Project::new();
     let hex: String =
         include_str!("../../../coverage-db/tests/database/version-1.hex").split_whitespace().collect();
-    let byte = |pair| u8::from_str_radix(str::from_utf8(pair).unwrap(), 16).unwrap();
-    project.write("runs/9.run", hex.as_bytes().chunks(2).map(byte).collect::<Vec<_>>());
+    project.write("runs/9.run", hex::decode(hex).unwrap());
     let import = |version| {
         project.write("ringcov-export", version);
         project.host(&["tar", "--zstd", "-cf", "sample", "ringcov-export", "runs/9.run"]);

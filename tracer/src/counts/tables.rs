@@ -116,6 +116,10 @@ impl Tables {
         self.selected
     }
 
+    pub(crate) fn held_instructions(&self) -> usize {
+        self.tables.values().map(|table| table.settled.instructions.len()).sum()
+    }
+
     pub(crate) fn selected_resident(&self) -> usize {
         self.selected_resident
     }

@@ -348,6 +348,11 @@ impl Machine {
         self.mmu.addressing(ViewId::of_resident(self.tables.selected_resident()))
     }
 
+    /// How many rows the tables hold for code that is no longer translated. Only a harvest frees them.
+    pub fn held_instructions(&self) -> usize {
+        self.tables.held_instructions()
+    }
+
     /// Takes a table's counts, and leaves it empty.
     pub fn harvest(&mut self, table: TableId) -> Harvest {
         self.tables.harvest(table, self.cache.translator.catalog.catalog())

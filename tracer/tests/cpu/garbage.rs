@@ -55,43 +55,52 @@ fn register(rng: &mut Rng) -> u64 {
     }
 }
 
-/// Everything that was seen of a run. After each stop, the code starts afresh somewhere else.
-fn history(way: Way, seed: u64, ring: Ring, bits: u32, code: &[u8]) -> Vec<String> {
-    let rng = &mut Rng::with_seed(seed);
-    let mut guest = Guest::with(way, pick(rng, &[CpuModel::V2, CpuModel::V3, CpuModel::V3]), seed);
-    guest.start_timer(rng.i32(200..5000));
-    (0..32).for_each(|vector| guest.set_gate(vector, crate::support::INTERRUPT_GATE, 1));
-    SHORT_SEGMENTS
-        .iter()
-        .for_each(|&(selector, descriptor)| guest.write_word(GDT + (selector & !7), descriptor));
-    let mut start = guest.load(ring, code);
-    if bits != 64 {
-        for offset in (0..USER_STACK - USER_CODE).step_by(PAGE as usize) {
-            guest.map(LOW_PAGES + offset, (USER_FRAMES + offset) | pte::ALL);
+/// A guest with garbage loaded, which starts afresh somewhere in it again and again.
+struct Range {
+    guest: Guest,
+    rng: Rng,
+    mode: (Ring, u32),
+    start: u64,
+}
+
+impl Range {
+    fn new(way: Way, seed: u64, (ring, bits): (Ring, u32), code: &[u8]) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let mut guest = Guest::with(way, pick(&mut rng, &[CpuModel::V2, CpuModel::V3, CpuModel::V3]), seed);
+        guest.start_timer(rng.i32(200..5000));
+        (0..32).for_each(|vector| guest.set_gate(vector, crate::support::INTERRUPT_GATE, 1));
+        SHORT_SEGMENTS
+            .iter()
+            .for_each(|&(selector, descriptor)| guest.write_word(GDT + (selector & !7), descriptor));
+        let mut start = guest.load(ring, code);
+        if bits != 64 {
+            for offset in (0..USER_STACK - USER_CODE).step_by(PAGE as usize) {
+                guest.map(LOW_PAGES + offset, (USER_FRAMES + offset) | pte::ALL);
+            }
+            start = LOW_PAGES + PAGE;
+            guest.write(start, code);
+            const MOVE_AX_TO_DATA_SEGMENTS: [u8; 6] = [0x8e, 0xc0, 0x8e, 0xd8, 0x8e, 0xe8];
+            guest.kernel(&code!(; mov eax, USER_SS as i32 ; .bytes MOVE_AX_TO_DATA_SEGMENTS)).unwrap();
         }
-        start = LOW_PAGES + PAGE;
-        guest.write(start, code);
-        const MOVE_AX_TO_DATA_SEGMENTS: [u8; 6] = [0x8e, 0xc0, 0x8e, 0xd8, 0x8e, 0xe8];
-        guest.kernel(&code!(; mov eax, USER_SS as i32 ; .bytes MOVE_AX_TO_DATA_SEGMENTS)).unwrap();
+        Self { guest, rng, mode: (ring, bits), start }
     }
-    let (code_selector, stack_selector) = match (bits, ring) {
-        (64, Ring::Kernel) => (KERNEL_CS, KERNEL_SS),
-        (32, Ring::Kernel) => (KERNEL_CS_32, KERNEL_SS),
-        (_, Ring::Kernel) => (SHORT_SEGMENTS[0].0 & !3, KERNEL_SS),
-        (64, Ring::User) => (USER_CS, USER_SS),
-        (32, Ring::User) => (USER_CS_32, USER_SS),
-        (_, Ring::User) => (SHORT_SEGMENTS[0].0, USER_SS),
-    };
-    let mut history = Vec::new();
-    for _ in 0..150 {
-        let entry = start + rng.u64(..CODE_BYTES as u64);
+
+    /// Sets up a sequence, and returns where it starts.
+    fn aim(&mut self) -> u64 {
+        let Self { guest, rng, mode: (ring, bits), start } = self;
+        let (ring, bits) = (*ring, *bits);
+        let (code_selector, stack_selector) = match (bits, ring) {
+            (64, Ring::Kernel) => (KERNEL_CS, KERNEL_SS),
+            (32, Ring::Kernel) => (KERNEL_CS_32, KERNEL_SS),
+            (_, Ring::Kernel) => (SHORT_SEGMENTS[0].0 & !3, KERNEL_SS),
+            (64, Ring::User) => (USER_CS, USER_SS),
+            (32, Ring::User) => (USER_CS_32, USER_SS),
+            (_, Ring::User) => (SHORT_SEGMENTS[0].0, USER_SS),
+        };
+        let entry = *start + rng.u64(..CODE_BYTES as u64);
         GPRS.into_iter().for_each(|gpr| guest.set(gpr, register(rng)));
         if !one_in(rng, 8) {
             guest.set(Gpr::Rsp, USER_STACK - 0x100);
-        }
-        if one_in(rng, 8) && ring == Ring::User {
-            history.extend(guest.harvest().iter().map(|row| format!("{row:x?}")));
-            guest.retry_host_mmu();
         }
         guest.machine.set_rflags(rng.u64(..) & (flag::ARITHMETIC | flag::DIRECTION | flag::INTERRUPT) | 2);
         guest.jump(entry);
@@ -105,25 +114,42 @@ fn history(way: Way, seed: u64, ring: Ring, bits: u32, code: &[u8]) -> Vec<Strin
             guest.machine.set_rflags(2);
             guest.jump(IRET);
         }
+        entry
+    }
+}
+
+fn is_final(stop: &Stop) -> bool {
+    matches!(
+        stop,
+        Stop::TripleFault { .. } | Stop::Livelock { .. } | Stop::Unsupported(_) | Stop::Idle { .. }
+    )
+}
+
+/// Everything that was seen of a run.
+fn history(way: Way, seed: u64, mode: (Ring, u32), code: &[u8]) -> Vec<String> {
+    let (mut range, mut history) = (Range::new(way, seed, mode, code), Vec::new());
+    for _ in 0..150 {
+        if one_in(&mut range.rng, 8) && mode.0 == Ring::User {
+            history.extend(range.guest.harvest().iter().map(|row| format!("{row:x?}")));
+            range.guest.retry_host_mmu();
+        }
+        let (entry, guest) = (range.aim(), &mut range.guest);
         let stop = guest.run_until(guest.machine.instructions() + 6000);
         let machine = &guest.machine;
         let state = (machine.instructions(), machine.ip(), machine.rflags(), guest.gprs());
         history.push(format!("from {entry:x}: {stop:?} {state:x?}"));
-        if matches!(
-            stop,
-            Stop::TripleFault { .. } | Stop::Livelock { .. } | Stop::Unsupported(_) | Stop::Idle { .. }
-        ) {
+        if is_final(&stop) {
             break;
         }
     }
     let mut hasher = FxHasher::default();
-    guest.machine.ram().slice(PhysicalAddress(0), FRAMES as usize).unwrap().hash(&mut hasher);
+    range.guest.machine.ram().slice(PhysicalAddress(0), FRAMES as usize).unwrap().hash(&mut hasher);
     history.push(format!("memory {:x}", hasher.finish()));
-    history.extend(guest.harvest().iter().map(|row| format!("{row:x?}")));
+    history.extend(range.guest.harvest().iter().map(|row| format!("{row:x?}")));
     history
 }
 
-fn compare_ways(ring: Ring, bits: u32, count: u64) {
+fn rare_forms(bits: u32) -> Vec<Code> {
     let is_rare = |code: &Code| {
         let form = code.op_code();
         let is_legacy = form.is_instruction() && code.encoding() == iced_x86::EncodingKind::Legacy;
@@ -132,14 +158,18 @@ fn compare_ways(ring: Ring, bits: u32, count: u64) {
         let is_decodable = forms::exists(*code, bits.max(32)) && form.decoder_option() == 0 && !form.fwait();
         is_legacy && is_special && is_decodable && !matches!(*code, Code::Hlt | Code::Popw_CS)
     };
-    let rare_forms: Vec<_> = Code::values().filter(is_rare).collect();
+    Code::values().filter(is_rare).collect()
+}
+
+fn compare_ways(ring: Ring, bits: u32, count: u64) {
+    let rare_forms = rare_forms(bits);
     for seed in seeds(count) {
         let code = garbage(&mut Rng::with_seed(!seed), &rare_forms, bits);
-        let stepped = history(Way::Stepped, seed, ring, bits, &code);
+        let stepped = history(Way::Stepped, seed, (ring, bits), &code);
         for way in
             [Way::Translated, [Way::Windowed, Way::Flushed, Way::Windowed, Way::Cramped][seed as usize % 4]]
         {
-            let other = history(way, seed, ring, bits, &code);
+            let other = history(way, seed, (ring, bits), &code);
             for (got, expected) in other.iter().zip(&stepped) {
                 assert_eq!(got, expected, "seed {seed}, {way:?}");
             }
@@ -164,4 +194,42 @@ fn garbage_of_16_and_32_bits_runs_the_same_in_every_way() {
         compare_ways(ring, 32, 50);
         compare_ways(ring, 16, 10);
     }
+}
+
+/// Registers point at memory of the host, which must be neither changed nor read.
+#[test]
+fn garbage_never_reaches_the_host() {
+    const SECRET: u64 = 0x5ec2_e75e_c2e7_5ec2;
+    const SEQUENCES_OF_A_SEED: u64 = 4000;
+    let bait = std::hint::black_box(vec![SECRET; 1 << 13]);
+    let middle = bait[bait.len() / 2..].as_ptr() as u64;
+    let forms = [64, 64, 64, 64, 64, 64, 32, 16].map(|bits| (bits, rare_forms(bits)));
+    let (mut sequences, mut instructions) = (0_u64, 0);
+    for seed in seeds(50) {
+        let rng = &mut Rng::with_seed(!seed);
+        let ((bits, forms), ring) =
+            (&forms[rng.usize(..forms.len())], pick(rng, &[Ring::User, Ring::Kernel]));
+        let way = if ring == Ring::User && rng.bool() { Way::Windowed } else { Way::Translated };
+        let mut left = SEQUENCES_OF_A_SEED;
+        while left > 0 {
+            let mut range = Range::new(way, rng.u64(..), (ring, *bits), &garbage(rng, forms, *bits));
+            while left > 0 {
+                range.aim();
+                let guest = &mut range.guest;
+                if guest.machine.ip().0 != IRET {
+                    (0..3).for_each(|_| guest.set(pick(rng, &GPRS), middle + rng.u64(..64) * 8));
+                }
+                // A limit that is any nearer makes the machine step.
+                let stop = guest.run_until(guest.machine.instructions() + 6000);
+                assert!(!guest.gprs().contains(&SECRET), "seed {seed}");
+                (left, sequences) = (left - 1, sequences + 1);
+                if is_final(&stop) {
+                    break;
+                }
+            }
+            instructions += range.guest.machine.instructions();
+        }
+        assert!(std::hint::black_box(&bait).iter().all(|&word| word == SECRET), "seed {seed}");
+    }
+    println!("{sequences} sequences, {instructions} instructions");
 }

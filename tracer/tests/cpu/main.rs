@@ -27,7 +27,9 @@ mod sequences;
 mod stops;
 mod windows;
 
-/// The seeds of a random test. Move or widen the range to search further.
+/// The seeds of a random test. `SEEDS=1000..2000` searches further.
 fn seeds(count: u64) -> std::ops::Range<u64> {
-    0..count
+    let Ok(range) = std::env::var("SEEDS") else { return 0..count };
+    let (first, end) = range.split_once("..").expect("SEEDS is FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
 }

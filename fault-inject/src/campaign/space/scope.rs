@@ -15,7 +15,11 @@ impl Scope {
 
     pub(super) fn hash(&self, hasher: &mut blake3::Hasher) {
         for code in self.0.iter().filter(|code| !code.rows.is_empty()) {
-            hasher.update(format!("{} {:?}", code.module.name, code.tables).as_bytes());
+            let tables = code
+                .tables
+                .iter()
+                .map(|it| (it.space.0, it.phase.0, it.context == coverage_db::Context::Task));
+            crate::campaign::hash_data(hasher, &(&code.module.name, tables.collect::<Vec<_>>()));
             for row in &code.rows {
                 hasher.update(&row.address.to_le_bytes()).update(&row.count.to_le_bytes());
             }

@@ -22,8 +22,10 @@ const GIVEN_FIELDS: u32 = 0b10_0100_1111;
 const BOOT_DEVICE: u32 = 0x8000_ffff;
 
 const STACK_TOP: u64 = 0x7000;
+/// Unless the kernel is there. The page then follows it.
 const MEMORY_MAP: u64 = 0x9000;
-const INFORMATION: u64 = 0x9500;
+/// In the page of the map.
+const INFORMATION: u64 = 0x500;
 const MODULE_ENTRY_SIZE: usize = 16;
 const USABLE: u32 = 1;
 const RESERVED: u32 = 2;
@@ -35,16 +37,19 @@ pub(super) fn load(
     modules: &[u8],
     command_line: &str,
 ) -> Result<(), BootError> {
-    for taken in [MEMORY_MAP..MEMORY_MAP + PAGE_SIZE, firmware::AREA] {
-        if let Some(range) =
-            file.extent.iter().find(|range| range.start < taken.end && taken.start < range.end)
-        {
-            return Err(BootError::OverFirmware { kernel: range.clone(), taken });
-        }
+    let overlap = |taken: Range<u64>| {
+        file.extent.iter().find(|range| range.start < taken.end && taken.start < range.end)
+    };
+    if let Some(range) = overlap(firmware::AREA) {
+        return Err(BootError::OverFirmware { kernel: range.clone(), taken: firmware::AREA });
     }
     let modules = modules::unpack(modules);
     // The list of modules and all text follow the kernel, and the modules follow those.
     let start = file.extent.iter().map(|range| range.end).fold(MIB, u64::max).next_multiple_of(PAGE_SIZE);
+    let (map_page, start) = match overlap(MEMORY_MAP..MEMORY_MAP + PAGE_SIZE) {
+        None => (MEMORY_MAP, start),
+        Some(_) => (start, start + PAGE_SIZE),
+    };
     let mut list = vec![0; MODULE_ENTRY_SIZE * modules.len()];
     let mut add_text = |text: &[u8]| {
         let address = start + list.len() as u64;
@@ -81,9 +86,9 @@ pub(super) fn load(
         modules.len() as u64,
         start,
     ]);
-    (information[11], information[12], information[16]) = (map.len() as u64, MEMORY_MAP, loader_name);
+    (information[11], information[12], information[16]) = (map.len() as u64, map_page, loader_name);
     let information = low_words(&information);
-    let own = [(start, &list[..]), (MEMORY_MAP, &map), (INFORMATION, &information)];
+    let own = [(start, &list[..]), (map_page, &map), (map_page + INFORMATION, &information)];
     let kernel = file.loaded.iter().map(|piece| (piece.physical, &bytes[piece.file.clone()]));
     for (address, bytes) in kernel.chain(own).chain(places) {
         ram.write(PhysicalAddress(address), bytes)?;
@@ -91,7 +96,7 @@ pub(super) fn load(
     machine.enter_protected_mode(file.entry);
     machine.set_gdt(VirtualAddress(firmware::GDT.0.into()), firmware::GDT.1);
     machine.set_gpr(Gpr::Rax, BOOTED.into());
-    machine.set_gpr(Gpr::Rbx, INFORMATION);
+    machine.set_gpr(Gpr::Rbx, map_page + INFORMATION);
     machine.set_gpr(Gpr::Rsp, STACK_TOP);
     Ok(())
 }

@@ -31,6 +31,9 @@ pub struct Transcript {
 }
 
 impl Transcript {
+    /// Of each stream. The rest is only hashed.
+    pub const MOST_KEPT_BYTES: usize = 256 << 20;
+
     /// By default, the command has input, and its [output](Self::output) is only hashed.
     pub fn new(has_input: bool, keeps_output: bool) -> Self {
         Self { is_closed: !has_input, kept: keeps_output.then(Default::default), ..Self::default() }
@@ -56,14 +59,19 @@ impl Transcript {
     pub(super) fn add_output(&mut self, output: Output, bytes: &[u8]) {
         let stream = usize::from(output == Output::Error);
         self.output[stream].update(bytes);
+        self.keep(stream, bytes);
+    }
+
+    fn keep(&mut self, stream: usize, bytes: &[u8]) {
         if let Some(kept) = &mut self.kept {
-            kept[stream].extend_from_slice(bytes);
+            let room = Self::MOST_KEPT_BYTES - kept[stream].len();
+            kept[stream].extend_from_slice(&bytes[..bytes.len().min(room)]);
         }
     }
 
     /// The kernel's timestamps are not hashed, since they change with every instruction more or less.
     pub(super) fn add_console(&mut self, bytes: &[u8]) {
-        self.kept.iter_mut().for_each(|kept| kept[0].extend_from_slice(bytes));
+        self.keep(0, bytes);
         let mut hashed = Vec::with_capacity(bytes.len());
         for &byte in bytes {
             match byte {
