@@ -32,7 +32,7 @@ impl Outcome {
     ];
 
     /// Whether the fault is known to have done harm.
-    pub fn is_failure(self) -> bool {
+    pub(crate) fn is_failure(self) -> bool {
         !matches!(self, Self::Masked | Self::NotInjected | Self::EngineError)
     }
 

@@ -27,8 +27,6 @@ use crate::progress::Progress;
 use crate::resources::{say, warn, with_resources};
 use crate::run::{self, Signals};
 
-const LIMIT_REACHED: u8 = 124;
-
 /// `words` is the whole command line, for Slurm's tasks to repeat.
 pub(crate) fn main(args: Args, words: &[OsString]) -> anyhow::Result<ExitCode> {
     let Err(error) = conduct(&args, words) else { return Ok(ExitCode::SUCCESS) };
@@ -40,7 +38,7 @@ pub(crate) fn main(args: Args, words: &[OsString]) -> anyhow::Result<ExitCode> {
         "stopped{}; the same command again finishes the campaign",
         if is_timeout { " by --timeout" } else { "" }
     ));
-    Ok(if is_timeout { LIMIT_REACHED } else { 128 | signal }.into())
+    Ok(if is_timeout { guest::session::LIMIT_REACHED } else { 128 | signal }.into())
 }
 
 fn conduct(args: &Args, words: &[OsString]) -> anyhow::Result<()> {

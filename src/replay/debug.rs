@@ -3,13 +3,10 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
-use std::{fs, thread};
+use std::process::ExitCode;
+use std::sync::atomic::AtomicUsize;
 
 use ::replay::Timeline;
 use ::replay::debug::{Debugger, Link, Start, SymbolFiles, serve};
@@ -20,14 +17,14 @@ use guest::moments::{Anchor, MomentNumber};
 use guest::session::{Player, PlayerOptions};
 use reports::{Criteria, Selection};
 
+use super::gdb::{launch, listen};
 use super::{Opened, Source};
 use crate::progress::Progress;
 use crate::resources::{say, with_resources};
-use crate::run::{Signals, values};
+use crate::run::values;
 use crate::selection::SymbolOptions;
 
 const INIT_PID: u32 = 1;
-const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -131,7 +128,7 @@ pub(crate) fn main(args: Args) -> anyhow::Result<ExitCode> {
     match args.listen.as_deref() {
         Some(path) if path == Path::new("-") => serve(debugger, Link::new(io::stdin(), io::stdout())?)?,
         Some(path) => listen(debugger, path, &files)?,
-        None => return launch(debugger, &args, &files),
+        None => return launch(debugger, &args.gdb, &args.gdb_arguments, &files),
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -171,65 +168,4 @@ fn chosen_space(
         ));
     }
     Ok(matching.first().map(|&(id, _)| id))
-}
-
-/// `None` once `gives_up` says so.
-fn accept(path: &Path, mut gives_up: impl FnMut() -> anyhow::Result<bool>) -> anyhow::Result<Option<Link>> {
-    let listener = UnixListener::bind(path)
-        .with_context(|| format!("cannot listen on {path:?}; give a short path that is free"))?;
-    let mut wait = || -> anyhow::Result<Option<UnixStream>> {
-        listener.set_nonblocking(true)?;
-        while !gives_up()? {
-            match listener.accept() {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => thread::sleep(POLL_INTERVAL),
-                accepted => return Ok(Some(accepted?.0)),
-            }
-        }
-        Ok(None)
-    };
-    let stream = wait();
-    let _ = fs::remove_file(path);
-    Ok(stream?.map(|stream| Link::new(stream.try_clone()?, stream)).transpose()?)
-}
-
-fn listen(debugger: Debugger, path: &Path, files: &SymbolFiles) -> anyhow::Result<()> {
-    let signals = Signals::catch()?;
-    let mut advice = Some(format!(
-        "connect with: gdb -x {} -ex 'target remote {}'",
-        files.script().display(),
-        path.display()
-    ));
-    let link = accept(path, || {
-        advice.take().inspect(|advice| say(advice));
-        Ok(signals.received().load(Ordering::Relaxed) != 0)
-    })?;
-    signals.release();
-    Ok(link.map_or(Ok(()), |link| serve(debugger, link))?)
-}
-
-/// Ctrl-C is gdb's, which passes it on.
-fn launch(debugger: Debugger, args: &Args, files: &SymbolFiles) -> anyhow::Result<ExitCode> {
-    let _signals = Signals::catch()?;
-    let mut command = Command::new(&args.gdb);
-    command
-        .args(["-q", "-ix"])
-        .arg(files.script())
-        .arg("-ex")
-        .arg(format!("target remote {}", files.socket().display()));
-    let mut gdb = None;
-    let link =
-        accept(&files.socket(), || {
-            let child =
-                match &mut gdb {
-                    Some(child) => child,
-                    none => none.insert(command.args(&args.gdb_arguments).spawn().with_context(|| {
-                        format!("cannot run {:?}; install gdb, or use --listen", args.gdb)
-                    })?),
-                };
-            Ok(child.try_wait()?.is_some())
-        })?;
-    let served = link.map_or(Ok(()), |link| serve(debugger, link));
-    let status = gdb.map(|mut child| child.wait()).transpose()?.and_then(|status| status.code());
-    served?;
-    Ok(status.and_then(|status| u8::try_from(status).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
 }

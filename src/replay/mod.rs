@@ -1,6 +1,7 @@
 //! `ringcov replay`, and what the commands that take a recording share.
 
 pub(crate) mod debug;
+mod gdb;
 pub(crate) mod stage;
 pub(crate) mod trace;
 

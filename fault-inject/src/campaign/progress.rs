@@ -14,7 +14,7 @@ use crate::{Error, refuse};
 pub struct Shard {
     /// From 1.
     pub number: u64,
-    pub of: u64,
+    pub(crate) of: u64,
 }
 
 impl Shard {

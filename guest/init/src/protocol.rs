@@ -16,7 +16,7 @@ pub const MODULE_FOLDER: &str = "modules";
 /// the device, its type of file system, the options to mount it with, `ro` or `rw`, and the programs to try.
 pub const HANDOVER_PLAN: &CStr = c"/handover";
 /// Its strings come from the kernel's command line, which is shorter.
-pub const LONGEST_PLAN: usize = 4096;
+pub(crate) const LONGEST_PLAN: usize = 4096;
 
 /// The most bytes that one call moves, which is what a pipe holds.
 pub const CHUNK: usize = 1 << 16;

@@ -64,7 +64,7 @@ impl From<OutsideRam> for BootError {
 /// What this machine needs on the kernel's command line. The caller's own words follow.
 ///
 /// docs/kernels.md gives the reason for each word.
-pub const MACHINE_COMMAND_LINE: &str = "console=ttyS0 reboot=acpi panic=-1 cryptomgr.notests";
+pub(crate) const MACHINE_COMMAND_LINE: &str = "console=ttyS0 reboot=acpi panic=-1 cryptomgr.notests";
 
 const COMMAND_LINE_LIMIT: usize = 2047;
 const MIB: u64 = 1 << 20;
@@ -80,7 +80,7 @@ const STACK_TOP: PhysicalAddress = PhysicalAddress(0x1_0000);
 const ACPI_TABLES: PhysicalAddress = PhysicalAddress(0xe_0000);
 
 /// Loads a kernel into a new machine, whose next instruction is then the kernel's or its decompressor's first.
-pub fn load(
+pub(crate) fn load(
     machine: &mut Machine,
     image: &KernelImage,
     initramfs: &[u8],

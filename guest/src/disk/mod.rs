@@ -21,6 +21,7 @@ pub use self::error::DiskError;
 use self::image::Image;
 use self::layer::{BLOCK, Layer};
 pub(crate) use self::root::{Root, Volumes, names_root};
+use crate::at_most;
 
 const SECTOR: u64 = 512;
 
@@ -108,10 +109,6 @@ fn pieces(offset: u64, length: usize, unit: u64) -> impl Iterator<Item = (u64, s
         done += at_most(unit - at % unit, length - done);
         (done > start).then_some((at, start..done))
     })
-}
-
-fn at_most(number: u64, limit: usize) -> usize {
-    usize::try_from(number).map_or(limit, |number| number.min(limit))
 }
 
 /// `bytes` has them.

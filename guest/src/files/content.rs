@@ -75,11 +75,6 @@ impl Content {
         (self.base_size.next_multiple_of(PAGE) + self.written_bytes()).min(self.size.next_multiple_of(PAGE))
     }
 
-    pub(super) fn untouched_host_file(&self) -> Option<&HostFile> {
-        let Base::Host(file) = &self.base else { return None };
-        (self.pages.is_empty() && [self.size, self.base_size] == [file.stamp.size; 2]).then_some(file)
-    }
-
     /// The memory that writing these bytes would take.
     pub(super) fn cost_of_writing(&self, bytes: Range<u64>) -> u64 {
         let pages = pages_of(&bytes);

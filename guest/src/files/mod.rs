@@ -41,9 +41,9 @@ use directory::Source;
 use host::{Host, Stamp};
 pub(crate) use host::{HostLog, HostRecord};
 pub(crate) use names::{NewFile, NewKind};
-use node::Body;
 pub(crate) use node::{Attributes, Kind, Owner, Time};
-pub use options::{Graft, GraftSource, ViewError, ViewOptions};
+pub use options::ViewError;
+pub(crate) use options::{Graft, GraftSource, ViewOptions};
 pub(crate) use rename::RenameMode;
 use tree::Tree;
 
@@ -53,7 +53,7 @@ const MAX_PATH_BYTES: usize = 4095;
 
 /// A file's inode number in the guest, and its FUSE node id. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct NodeId(pub u64);
+pub(crate) struct NodeId(pub u64);
 
 impl NodeId {
     pub(crate) const ROOT: Self = Self(1);
@@ -61,7 +61,7 @@ impl NodeId {
 
 /// The host's root under a copy-on-write layer.
 #[derive(Clone)]
-pub struct FileView {
+pub(crate) struct FileView {
     tree: Tree,
     host: Host,
     /// The host's ids that the guest sees as root's.
@@ -76,18 +76,19 @@ pub struct FileView {
 
 impl FileView {
     /// The file's guest path, or its last one if it has been unlinked.
-    pub fn path(&self, node: NodeId) -> Option<PathBuf> {
+    #[cfg(test)]
+    pub(crate) fn path(&self, node: NodeId) -> Option<PathBuf> {
         self.tree.path(node).ok()
     }
 
     /// A number that changes whenever the file's content does. `None` if it is no regular file.
-    pub fn content_version(&self, node: NodeId) -> Option<u64> {
+    pub(crate) fn content_version(&self, node: NodeId) -> Option<u64> {
         let node = self.tree.get(node).ok()?;
         (node.kind() == Kind::File).then_some(node.version)
     }
 
     /// The whole file. An unlinked one can be read for as long as the guest has it open or mapped.
-    pub fn content(&self, node: NodeId) -> io::Result<Vec<u8>> {
+    pub(crate) fn content(&self, node: NodeId) -> io::Result<Vec<u8>> {
         let content = self.content_of(node)?;
         // A sparse file costs the guest nothing, whatever its size.
         let size = u32::try_from(content.size()).map_err(|_| Errno::FBIG)?;
@@ -96,15 +97,8 @@ impl FileView {
         Ok(bytes)
     }
 
-    /// Where the host has this very content, if the guest cannot have changed it.
-    pub fn host_path(&self, node: NodeId) -> Option<PathBuf> {
-        let Body::File(content) = &self.tree.get(node).ok()?.body else { return None };
-        let file = content.untouched_host_file()?;
-        self.host.is_unchanged(file).then(|| file.path.to_path_buf())
-    }
-
     /// The guest paths, sorted, that were created, changed or removed in the guest alone.
-    pub fn discarded_writes(&self) -> Vec<PathBuf> {
+    pub(crate) fn discarded_writes(&self) -> Vec<PathBuf> {
         self.changes().into_keys().collect()
     }
 
@@ -129,7 +123,7 @@ impl FileView {
     }
 
     /// The files that changed on the host during the run, so that the guest got `EIO` for them.
-    pub fn changed_on_host(&self) -> Vec<PathBuf> {
+    pub(crate) fn changed_on_host(&self) -> Vec<PathBuf> {
         self.host.changed_files()
     }
 

@@ -2,13 +2,12 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use super::HostLog;
 
 /// How the guest's view differs from the host's root.
 #[derive(Clone, Debug)]
-pub struct ViewOptions {
+pub(crate) struct ViewOptions {
     /// Host directories beneath which the guest's changes reach the host.
     pub writable: Vec<PathBuf>,
     /// Host paths that the guest does not see. They need not exist yet.
@@ -33,17 +32,15 @@ impl Default for ViewOptions {
 /// The host's symbolic links above that path are followed, and missing directories are made up.
 /// One graft may lie inside another.
 #[derive(Clone, Debug)]
-pub struct Graft {
+pub(crate) struct Graft {
     pub guest_path: PathBuf,
     pub source: GraftSource,
 }
 
 #[derive(Clone, Debug)]
-pub enum GraftSource {
+pub(crate) enum GraftSource {
     /// A directory or file of the host, even a hidden one.
     Host(PathBuf),
-    /// A generated file, with its permission bits.
-    Bytes { content: Arc<[u8]>, permissions: u32 },
     /// A program that listings show only if the host has that name. It is left out where it cannot be put.
     Program(&'static [u8]),
 }

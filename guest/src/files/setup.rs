@@ -18,14 +18,14 @@ fn unreadable(path: &Path) -> impl Fn(Errno) -> ViewError {
     move |cause| ViewError::Unreadable { path: path.to_owned(), cause: cause.into() }
 }
 
-fn generated_file(content: Arc<[u8]>, permissions: u32) -> Node {
+fn program_file(content: Arc<[u8]>) -> Node {
     let size = content.len() as u64;
-    let metadata = Metadata::new(permissions, 1, Owner::ROOT, Time::FIXED);
+    let metadata = Metadata::new(0o755, 1, Owner::ROOT, Time::FIXED);
     Node::new(metadata, Body::File(Box::new(Content::over(Base::Bytes(content), size))), false)
 }
 
 impl FileView {
-    pub fn new(options: &ViewOptions) -> std::result::Result<Self, ViewError> {
+    pub(crate) fn new(options: &ViewOptions) -> std::result::Result<Self, ViewError> {
         let mut view = Self {
             tree: Tree::new(options.capacity),
             host: Host::new(&options.writable, &options.hidden, options.log.clone())?,
@@ -52,7 +52,6 @@ impl FileView {
                 GraftSource::Host(path) => host::real_path(path)
                     .and_then(|real_path| view.host_node(&real_path, false))
                     .map_err(unreadable(path))?,
-                GraftSource::Bytes { content, permissions } => generated_file(content.clone(), *permissions),
                 GraftSource::Program(content) => {
                     let _ = view.put_program(&graft.guest_path, content);
                     continue;
@@ -83,7 +82,7 @@ impl FileView {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
         let directory = self.make_directories(parent)?;
         let is_listed = self.lookup(directory, name)?.is_some();
-        self.put_in(directory, name, generated_file(content.into(), 0o755))?;
+        self.put_in(directory, name, program_file(content.into()))?;
         if is_listed { Ok(()) } else { self.tree.edit_directory(directory, |entries| entries.unlist(name)) }
     }
 

@@ -54,7 +54,7 @@ pub(super) fn unshare(node: &mut Node, content: Option<Content>) {
 
 impl FileView {
     /// Completes the changes to writable directories. Call it however the run ended.
-    pub fn finish(&mut self) -> std::result::Result<(), ViewError> {
+    pub(crate) fn finish(&mut self) -> std::result::Result<(), ViewError> {
         self.host.close_files();
         let nodes = self.tree.nodes().filter(|(_, node)| node.too_permissive);
         let mut pending: Vec<_> = nodes

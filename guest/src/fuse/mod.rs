@@ -26,15 +26,12 @@ use wire::{ReplyHeader, RequestHeader, opcode};
 const MAX_TRANSFER_PAGES: u16 = 256;
 const MAX_TRANSFER_BYTES: u32 = MAX_TRANSFER_PAGES as u32 * 4096;
 
-/// No well-formed request or reply is longer.
-pub const MAX_MESSAGE_BYTES: usize = MAX_TRANSFER_BYTES as usize + 4096;
-
 pub(crate) const REPLY_HEADER_BYTES: usize = size_of::<ReplyHeader>();
 
 /// Answers one request from either queue. `now` is the guest's time since 1970.
 ///
 /// `reply` is overwritten, and left empty for a request that takes no reply.
-pub fn serve(view: &mut FileView, request: &[u8], now: Duration, reply: &mut Vec<u8>) {
+pub(crate) fn serve(view: &mut FileView, request: &[u8], now: Duration, reply: &mut Vec<u8>) {
     reply.clear();
     reply.resize(REPLY_HEADER_BYTES, 0);
     let header = RequestHeader::read_from_prefix(request).map(|(header, _)| header).unwrap_or_default();

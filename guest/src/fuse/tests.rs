@@ -8,6 +8,9 @@ use super::wire::*;
 use super::*;
 use crate::files::ViewOptions;
 
+/// No well-formed reply is longer.
+const MAX_MESSAGE_BYTES: usize = MAX_TRANSFER_BYTES as usize + 4096;
+
 struct Client {
     view: FileView,
     scratch: TempDir,

@@ -29,7 +29,7 @@ use self::error::At;
 pub use self::error::KernelError;
 pub use self::modules::ModuleFile;
 use self::modules::Modules;
-pub use self::needs::FileProtocol;
+pub(crate) use self::needs::FileProtocol;
 pub use self::packages::KnownKernel;
 use self::store::{Area, Stamp};
 use crate::boot::{BootError, KernelImage};

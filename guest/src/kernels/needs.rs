@@ -11,7 +11,7 @@ use super::{Kernel, KernelError, ModuleFile, Result};
 
 /// How a guest reaches the host's files. Recordings store it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum FileProtocol {
+pub(crate) enum FileProtocol {
     #[default]
     VirtioFs,
     NineP,
@@ -60,7 +60,7 @@ impl FileProtocol {
 
 impl Kernel {
     /// virtio-fs where there is a choice, since it does more and asks less.
-    pub fn file_protocol(&self) -> Result<FileProtocol> {
+    pub(crate) fn file_protocol(&self) -> Result<FileProtocol> {
         let is_usable = |protocol: &FileProtocol| protocol.drivers().iter().all(|driver| self.has(driver));
         let found = || [FileProtocol::VirtioFs, FileProtocol::NineP].into_iter().find(is_usable);
         self.recorded_protocol.or_else(found).ok_or_else(|| self.lack_of_drivers())
@@ -76,7 +76,7 @@ impl Kernel {
     }
 
     /// The files that [`Self::boot_modules`] reads.
-    pub fn boot_module_paths(&self) -> Result<Vec<PathBuf>> {
+    pub(crate) fn boot_module_paths(&self) -> Result<Vec<PathBuf>> {
         let drivers = if self.initramfs.is_some() { &[] } else { self.file_protocol()?.drivers() };
         Ok(self.load_order(drivers.iter().map(|driver| driver.module)))
     }

@@ -8,7 +8,7 @@ use tracer::{PAGE_SIZE, PhysicalAddress, VirtualAddress};
 use super::Slide;
 
 /// What the linker adds to the physical addresses of the image.
-pub(super) const KERNEL_MAP: u64 = 0xffff_ffff_8000_0000;
+pub(crate) const KERNEL_MAP: u64 = 0xffff_ffff_8000_0000;
 
 /// Link-time addresses, in whole pages.
 pub(super) struct KernelText {

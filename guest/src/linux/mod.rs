@@ -38,6 +38,7 @@ use bare::BareCode;
 use gaps::Gaps;
 use hooks::Hooks;
 use kernel_modules::KernelModules;
+pub(crate) use kernel_text::KERNEL_MAP;
 use kernel_text::KernelText;
 use label::Sources;
 pub use location::{Location, Strand};
@@ -170,7 +171,7 @@ impl Observer {
     }
 
     /// The link-time address of a kernel symbol. `None` after a restore.
-    pub fn symbol(&self, name: &str) -> Option<VirtualAddress> {
+    pub(crate) fn symbol(&self, name: &str) -> Option<VirtualAddress> {
         self.symbols.as_ref()?.address_of(name).map(VirtualAddress)
     }
 
@@ -180,7 +181,7 @@ impl Observer {
     }
 
     /// Where a field, such as `f_path.dentry`, lies in a kernel structure. `None` after a restore.
-    pub fn field_offset(&self, structure: &str, field: &str) -> Option<u64> {
+    pub(crate) fn field_offset(&self, structure: &str, field: &str) -> Option<u64> {
         self.types.as_ref()?.offset_of(structure, field)
     }
 
@@ -189,7 +190,7 @@ impl Observer {
         self.state.gaps.sentences()
     }
 
-    pub fn begin_phase(&mut self, name: &str, machine: &mut Machine) -> Result<(), ObserverError> {
+    pub(crate) fn begin_phase(&mut self, name: &str, machine: &mut Machine) -> Result<(), ObserverError> {
         let (phase, name) = (self.state.spaces.next_phase(machine, &mut self.recorder), name.to_owned());
         self.recorder.send(move |store| {
             store.put_phase(phase, &name);

@@ -19,7 +19,7 @@ const ENTRY_BYTES: usize = 12;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Slide {
     pub virtual_offset: u64,
-    pub physical_offset: u64,
+    pub(crate) physical_offset: u64,
 }
 
 impl Slide {

@@ -10,6 +10,7 @@ use super::demand::Demand;
 use super::driver::Driver;
 use super::ending::{Ending, Going};
 use super::error::SessionError;
+use crate::at_most;
 use crate::disk::Root;
 use crate::recording::{Check, Event, Payload};
 
@@ -153,8 +154,4 @@ pub(super) fn put_out_by_init(machine: &Machine) -> Option<(Output, Vec<u8>)> {
     let output = Output::from_number(output).filter(|_| Call::from_number(call) == Some(Call::Output))?;
     let mut bytes = vec![0; at_most(length, CHUNK)];
     machine.read_virtual(machine.cr3(), VirtualAddress(buffer), &mut bytes).map(|()| (output, bytes))
-}
-
-fn at_most(number: u64, limit: usize) -> usize {
-    usize::try_from(number).map_or(limit, |number| number.min(limit))
 }

@@ -7,12 +7,11 @@ use init::protocol::Route;
 use serde::{Deserialize, Serialize};
 use tracer::{Gpr, Machine, PhysicalAddress, VirtualAddress};
 
+use crate::linux::KERNEL_MAP;
 use crate::linux::Observer;
 
 /// `EPOLLIN | EPOLLRDNORM`.
 const READABLE: u64 = 0x41;
-/// What the linker adds to the physical addresses of the kernel's image.
-const KERNEL_MAP: u64 = 0xffff_ffff_8000_0000;
 
 /// The physical address of the first of these functions that the kernel has, once it has been entered.
 pub(super) fn locate(observer: &Observer, names: &[&str]) -> Option<u64> {

@@ -7,7 +7,7 @@ use super::error::SessionError;
 use super::triple_fault::TripleFault;
 
 const PANICKED: u8 = 123;
-const LIMIT_REACHED: u8 = 124;
+pub const LIMIT_REACHED: u8 = 124;
 const FAILED: u8 = 125;
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;

@@ -40,7 +40,7 @@ pub use init::mark;
 pub use tracer::{CpuModel, HostMmu, MAX_CPUS};
 
 use self::driver::Driver;
-pub use self::ending::{Ending, Limit, Shutdown};
+pub use self::ending::{Ending, LIMIT_REACHED, Limit, Shutdown};
 pub use self::error::SessionError;
 pub(crate) use self::initramfs::build as build_initramfs;
 pub use self::initramfs::{INIT_PATH, is_own_init};
@@ -52,6 +52,8 @@ pub use self::rehearsal::{Checkpoint, Rehearsal};
 pub(crate) use self::startup::Startup;
 pub use self::streams::Transcript;
 pub use self::triple_fault::TripleFault;
+pub use crate::disk::DiskError;
+pub use crate::files::ViewError;
 use crate::kernels::Kernel;
 
 /// What a line of progress on the terminal should say.

@@ -107,7 +107,7 @@ impl<'a> Scene<'a> {
     }
 
     /// Of the next instruction, if that is mapped.
-    pub fn physical_ip(&self) -> Option<PhysicalAddress> {
+    pub(crate) fn physical_ip(&self) -> Option<PhysicalAddress> {
         self.machine.translate(self.machine.cr3(), self.machine.ip())
     }
 

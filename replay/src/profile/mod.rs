@@ -38,7 +38,7 @@ pub enum Key {
 
 impl Key {
     /// Whether its rows add up accesses rather than instructions.
-    pub fn is_of_data(self) -> bool {
+    pub(crate) fn is_of_data(self) -> bool {
         matches!(self, Self::Variable | Self::Page | Self::Mapping | Self::Time)
     }
 }

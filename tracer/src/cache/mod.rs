@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 use self::logged::LoggedCode;
 pub(crate) use self::trace::decode;
 use self::view::CodeView;
-use crate::address::{PAGE_SIZE, PhysicalAddress};
+use crate::address::PAGE_SIZE;
 use crate::counts::catalog::CatalogWriter;
 use crate::counts::{CodeLabel, InstructionBytes};
 use crate::cpu::Ring;
@@ -44,7 +44,6 @@ pub(crate) struct PageId(u32);
 pub(crate) struct CodeMapping {
     pub(crate) page: u64,
     pub(crate) frame: Frame,
-    pub(crate) physical_page: PhysicalAddress,
     /// Set for the one instruction that goes on in the next page, which is a page of its own.
     pub(crate) next_frame: Option<Frame>,
     pub(crate) addressing: Addressing,
@@ -69,8 +68,8 @@ struct Page {
     origin: Origin,
     addressing: Addressing,
     label: CodeLabel,
-    /// Set, with the frame's address, if it is for views that are logged.
-    logged: Option<(Offsets, PhysicalAddress)>,
+    /// Set if it is for views that are logged.
+    logged: Option<Offsets>,
     /// The cold units, by offset and by whether they are plain.
     units: FxHashMap<(u16, bool), UnitId>,
     /// A bit for each view that may have it mapped.

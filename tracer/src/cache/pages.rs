@@ -64,7 +64,7 @@ impl CodeCache {
             origin,
             addressing,
             label,
-            logged: logged.map(|offsets| (offsets, mapping.physical_page)),
+            logged,
             units: FxHashMap::default(),
             views: 0,
         });

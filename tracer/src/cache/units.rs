@@ -62,9 +62,8 @@ impl CodeCache {
             follows_call,
         };
         let logged = self.pages[page.0 as usize].logged.as_ref();
-        let logged = logged.filter(|(offsets, _)| path.iter().any(|decoded| offsets.has(decoded.offset())));
-        let empty_path =
-            logged.map(|&(_, physical)| LoggedPath::new(self.logged.next_number(), label, ring, physical));
+        let logged = logged.filter(|offsets| path.iter().any(|decoded| offsets.has(decoded.offset())));
+        let empty_path = logged.map(|_| LoggedPath::new(self.logged.next_number(), label, ring));
         let translation = self.translator.translate(&request, empty_path.zip(Some(self.logged.detail)));
         self.units.push(Unit {
             page,

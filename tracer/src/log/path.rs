@@ -5,7 +5,7 @@ use std::sync::Arc;
 use iced_x86::{Instruction, InstructionInfoFactory, InstructionInfoOptions, OpAccess, OpKind, Register};
 
 use super::HEADER_WORDS;
-use crate::address::{PAGE_SIZE, PhysicalAddress};
+use crate::address::PAGE_SIZE;
 use crate::counts::{CodeLabel, InstructionBytes};
 use crate::cpu::Ring;
 
@@ -76,7 +76,6 @@ pub(crate) struct RegisterSlot {
 pub struct LoggedPath {
     pub label: CodeLabel,
     pub ring: Ring,
-    pub physical_page: PhysicalAddress,
     pub instructions: Vec<LoggedInstruction>,
     /// In order. A record may have [others](super::Ran::other_accesses).
     pub accesses: Vec<AccessSlot>,
@@ -89,20 +88,9 @@ pub struct LoggedPath {
 }
 
 impl LoggedPath {
-    pub(crate) fn new(number: u32, label: CodeLabel, ring: Ring, physical_page: PhysicalAddress) -> Self {
+    pub(crate) fn new(number: u32, label: CodeLabel, ring: Ring) -> Self {
         let (instructions, accesses, registers, stack, target) = Default::default();
-        Self {
-            label,
-            ring,
-            physical_page,
-            instructions,
-            number,
-            accesses,
-            registers,
-            stack,
-            target,
-            words: HEADER_WORDS,
-        }
+        Self { label, ring, instructions, number, accesses, registers, stack, target, words: HEADER_WORDS }
     }
 
     /// Returns the first word.

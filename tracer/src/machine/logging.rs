@@ -165,8 +165,7 @@ impl Machine {
         if let Some(&number) = logged.steps.get(&key) {
             return number;
         }
-        let mut path =
-            LoggedPath::new(logged.next_number(), label, ring, self.core.ram.physical_address(frame));
+        let mut path = LoggedPath::new(logged.next_number(), label, ring);
         let info = &mut self.logger.as_mut().expect("it is on").info;
         for (registers, is_after) in logged.detail.registers(instruction, info).into_iter().zip([false, true])
         {

@@ -140,9 +140,7 @@ impl Machine {
         }
         let next_frame = next.map(|(_, frame)| frame);
         let (addressing, window_addend) = (self.mmu.addressing(view), self.mmu.window_addend(view, page.0));
-        let physical_page = walk.physical.page();
-        let mapping =
-            CodeMapping { page: page.0, frame, physical_page, next_frame, addressing, window_addend };
+        let mapping = CodeMapping { page: page.0, frame, next_frame, addressing, window_addend };
         Ok(Some(self.cache.map_page(view, mapping)))
     }
 }

@@ -232,15 +232,6 @@ impl Machine {
         self.cr3() & if is_pae { 0xffff_ffe0 } else { 0x000f_ffff_ffff_f000 }
     }
 
-    pub fn gs_base(&self) -> u64 {
-        self.core.registers.gs_base
-    }
-
-    /// The GS base that `swapgs` would bring in.
-    pub fn kernel_gs_base(&self) -> u64 {
-        self.core.registers.kernel_gs_base
-    }
-
     /// Walks the page tables under `cr3`, ignoring permissions and leaving no trace. They have the format that the
     /// CPU is using, or long mode's for an address that only this has.
     pub fn translate(&self, cr3: u64, address: VirtualAddress) -> Option<PhysicalAddress> {

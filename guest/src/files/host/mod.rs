@@ -244,7 +244,7 @@ impl Host {
         Ok(names)
     }
 
-    pub(super) fn is_unchanged(&self, file: &HostFile) -> bool {
+    fn is_unchanged(&self, file: &HostFile) -> bool {
         matches!(self.find(&file.path), Ok(Some(found)) if found.stamp == file.stamp)
     }
 

@@ -22,7 +22,7 @@ fn what_ringcov_itself_writes_changes_nothing_that_the_guest_sees() {
 
 #[test]
 fn a_file_that_changes_on_the_host_is_an_error_and_never_a_mixture() {
-    let host = Scratch::with(&["rewritten", "removed", "same", "out/log"]);
+    let host = Scratch::with(&["rewritten", "removed", "out/log"]);
     let mut guest = host.guest(&["out"]);
     assert_eq!(guest.read("rewritten").unwrap(), "rewritten");
     let first_seen = ["rewritten", "removed", "out/log"].map(|name| guest.attributes(name));
@@ -34,10 +34,6 @@ fn a_file_that_changes_on_the_host_is_an_error_and_never_a_mixture() {
     assert_eq!([guest.read("rewritten"), guest.read("removed")], [Err(Errno::IO), Err(Errno::IO)]);
     assert_eq!(guest.write("out/log", "lost"), Err(Errno::IO));
     assert_eq!(guest.view.changed_on_host(), ["out/log", "removed", "rewritten"].map(|name| host.path(name)));
-    let [rewritten, same] = ["rewritten", "same"].map(|name| guest.find(name).unwrap());
-    assert_eq!([rewritten, same].map(|node| guest.view.host_path(node)), [None, Some(host.path("same"))]);
-    guest.write("same", "S").unwrap();
-    assert_eq!(guest.view.host_path(same), None);
 }
 
 #[test]
@@ -70,24 +66,24 @@ fn a_program_is_known_by_the_name_last_used() {
 
 #[test]
 fn grafts_follow_links_make_directories_and_nest() {
-    let host = Scratch::with(&["usr/lib/old", "usr/lib/kept", "cache/modules/a.ko"]);
+    let host = Scratch::with(&["usr/lib/old", "usr/lib/kept", "cache/modules/a.ko", "cache/grafted"]);
     symlink("usr/../usr/lib", host.path("lib")).unwrap();
-    let bytes = || GraftSource::Bytes { content: b"generated".as_slice().into(), permissions: 0o755 };
+    let file = || GraftSource::Host(host.path("cache/grafted"));
     let mut options = host.options(&[], &["cache"]);
     options.grafts = vec![
-        Graft { guest_path: host.path("lib/modules/6.1/index"), source: bytes() },
+        Graft { guest_path: host.path("lib/modules/6.1/index"), source: file() },
         Graft {
             guest_path: host.path("lib/modules/6.1"),
             source: GraftSource::Host(host.path("cache/modules")),
         },
-        Graft { guest_path: host.path("lib/old"), source: bytes() },
+        Graft { guest_path: host.path("lib/old"), source: file() },
     ];
     let mut guest = Guest::new(&host.root, &options);
     assert_eq!(guest.list(""), ["lib", "usr"]);
     assert_eq!(guest.list("usr/lib"), ["kept", "modules", "old"]);
     assert_eq!(guest.list("usr/lib/modules/6.1"), ["a.ko", "index"]);
     assert_eq!(guest.read("usr/lib/modules/6.1/a.ko").unwrap(), "cache/modules/a.ko");
-    assert_eq!(guest.read("usr/lib/old").unwrap(), "generated");
+    assert_eq!(guest.read("usr/lib/old").unwrap(), "cache/grafted");
     assert_eq!(guest.view.discarded_writes(), [] as [PathBuf; 0]);
 }
 

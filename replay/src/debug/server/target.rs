@@ -1,22 +1,12 @@
-//! gdb's remote protocol, through the gdbstub crate.
-
-use std::io::{self, BufReader, BufWriter, Read, Write};
-use std::marker::PhantomData;
-use std::sync::mpsc::{self, Receiver, TryRecvError};
-use std::thread;
+//! The answer to each of gdb's requests.
 
 use gdbstub::common::{Pid, Signal, Tid};
-use gdbstub::conn::{Connection, ConnectionExt};
-use gdbstub::stub::run_blocking::{BlockingEventLoop, Event, WaitForStopReasonError};
-use gdbstub::stub::{GdbStub, MultiThreadStopReason as StopReason};
 use gdbstub::target::ext::base::BaseOps;
 use gdbstub::target::ext::base::multithread::{
     MultiThreadBase, MultiThreadResume, MultiThreadResumeOps, MultiThreadSchedulerLocking,
     MultiThreadSchedulerLockingOps, MultiThreadSingleStep, MultiThreadSingleStepOps,
 };
-use gdbstub::target::ext::base::reverse_exec::{
-    ReplayLogPosition, ReverseCont, ReverseContOps, ReverseStep, ReverseStepOps,
-};
+use gdbstub::target::ext::base::reverse_exec::{ReverseCont, ReverseContOps, ReverseStep, ReverseStepOps};
 use gdbstub::target::ext::breakpoints::{
     Breakpoints, BreakpointsOps, HwBreakpoint, HwBreakpointOps, HwWatchpoint, HwWatchpointOps, SwBreakpoint,
     SwBreakpointOps, WatchKind,
@@ -28,192 +18,12 @@ use gdbstub::target::ext::target_description_xml_override::{
     TargetDescriptionXmlOverride, TargetDescriptionXmlOverrideOps,
 };
 use gdbstub::target::{Target, TargetError, TargetResult};
-use guest::linux::ThreadId;
 use tracer::{PAGE_SIZE, VirtualAddress, Watchpoint};
 
-use super::registers::{Architecture, Values, X86, description};
-use super::{Debugger, Halt};
+use super::Session;
 use crate::Error;
-
-/// For a thread without a number of its own, and for all of them when the whole machine is followed.
-const ANY_THREAD: Tid = Tid::new(0x7fff_ffff).unwrap();
-/// gdb's numbers for Linux's signals from 1 to 31.
-const SIGNALS: [u8; 31] = [
-    1, 2, 3, 4, 5, 6, 10, 8, 9, 30, 11, 31, 13, 14, 15, 143, 20, 19, 17, 18, 21, 22, 16, 24, 25, 26, 27, 28,
-    23, 32, 12,
-];
-
-/// A socket or a pair of pipes. A thread reads it, so that an interruption shows while the guest plays.
-pub struct Link {
-    input: Receiver<u8>,
-    peeked: Option<u8>,
-    output: BufWriter<Box<dyn Write>>,
-}
-
-impl Link {
-    pub fn new(input: impl Read + Send + 'static, output: impl Write + 'static) -> io::Result<Self> {
-        let (sender, receiver) = mpsc::sync_channel(1 << 16);
-        let forward = move || {
-            BufReader::new(input).bytes().map_while(Result::ok).try_for_each(|byte| sender.send(byte))
-        };
-        thread::Builder::new().name("gdb".to_owned()).spawn(forward)?;
-        Ok(Self { input: receiver, peeked: None, output: BufWriter::new(Box::new(output)) })
-    }
-}
-
-impl Connection for Link {
-    type Error = io::Error;
-
-    fn write(&mut self, byte: u8) -> io::Result<()> {
-        self.output.write_all(&[byte])
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.output.flush()
-    }
-}
-
-impl ConnectionExt for Link {
-    fn read(&mut self) -> io::Result<u8> {
-        // An acknowledgement is not flushed by itself.
-        self.output.flush()?;
-        self.peeked.take().or_else(|| self.input.recv().ok()).ok_or(io::ErrorKind::UnexpectedEof.into())
-    }
-
-    fn peek(&mut self) -> io::Result<Option<u8>> {
-        match self.peeked.map_or_else(|| self.input.try_recv(), Ok) {
-            Err(TryRecvError::Disconnected) => Err(io::ErrorKind::UnexpectedEof.into()),
-            next => {
-                self.peeked = next.ok();
-                Ok(self.peeked)
-            }
-        }
-    }
-}
-
-/// Until gdb leaves.
-pub fn serve(debugger: Debugger, link: Link) -> Result<(), Error> {
-    let mut session =
-        Session { debugger, is_reverse: false, step: None, pending: None, last_reported: ANY_THREAD };
-    session.last_reported = session.running();
-    match GdbStub::new(link).run_blocking::<Loop>(&mut session) {
-        Err(error) if error.is_target_error() => Err(error.into_target_error().expect("it is one")),
-        Err(error) if !error.is_connection_error() => Err(Error::Connection(error.to_string())),
-        _ => Ok(()),
-    }
-}
-
-struct Session<'a> {
-    debugger: Debugger<'a>,
-    is_reverse: bool,
-    step: Option<Tid>,
-    /// To be reported at the next resumption, which then goes nowhere.
-    pending: Option<Halt>,
-    last_reported: Tid,
-}
-
-impl Session<'_> {
-    fn tid(&self, thread: ThreadId) -> Tid {
-        thread
-            .tid
-            .filter(|_| self.debugger.interests.pid.is_some())
-            .and_then(|tid| Tid::new(tid as usize))
-            .unwrap_or(ANY_THREAD)
-    }
-
-    fn running(&mut self) -> Tid {
-        let thread = self.debugger.threads()[0];
-        self.tid(thread)
-    }
-
-    /// The running one stands in for any that is gone.
-    fn thread(&mut self, tid: Tid) -> ThreadId {
-        let threads = self.debugger.threads();
-        threads.iter().copied().find(|&thread| self.tid(thread) == tid).unwrap_or(threads[0])
-    }
-
-    /// `None` if gdb has something to say.
-    fn go(&mut self, link: &mut Link) -> Result<Option<StopReason<u64>>, Error> {
-        loop {
-            let (step, stops) =
-                (self.step.map(|tid| self.thread(tid)), &mut || !matches!(link.peek(), Ok(None)));
-            let halt = match self.pending.take() {
-                Some(halt) => halt,
-                None if self.is_reverse => self.debugger.backwards(step, stops)?,
-                None => self.debugger.forwards(step, stops)?,
-            };
-            // gdb reads the libraries only when it is told to, and then resumes by itself.
-            if halt != Halt::Interrupted && self.debugger.refresh_libraries()? {
-                self.pending = Some(halt).filter(|halt| *halt != Halt::Libraries);
-                return Ok(Some(StopReason::Library(self.last_reported)));
-            }
-            let tid = self.running();
-            let reason = match halt {
-                Halt::Libraries => continue,
-                Halt::Interrupted => return Ok(None),
-                Halt::Step => StopReason::SignalWithThread { tid, signal: Signal::SIGTRAP },
-                Halt::Breakpoint => StopReason::SwBreak(tid),
-                Halt::Watchpoint(it) => {
-                    StopReason::Watch { tid, kind: kind_of(&it), addr: it.addresses.start }
-                }
-                Halt::Killed(number) => {
-                    let signal = SIGNALS
-                        .get(usize::from(number).wrapping_sub(1))
-                        .map_or(Signal::UNKNOWN, |&it| Signal(it));
-                    StopReason::SignalWithThread { tid, signal }
-                }
-                Halt::Begin => StopReason::ReplayLog { tid: Some(tid), pos: ReplayLogPosition::Begin },
-                Halt::End => StopReason::ReplayLog { tid: Some(tid), pos: ReplayLogPosition::End },
-            };
-            self.last_reported = tid;
-            return Ok(Some(reason));
-        }
-    }
-}
-
-fn kind_of(watchpoint: &Watchpoint) -> WatchKind {
-    match (watchpoint.on_read, watchpoint.on_write) {
-        (true, true) => WatchKind::ReadWrite,
-        (true, false) => WatchKind::Read,
-        (false, _) => WatchKind::Write,
-    }
-}
-
-fn watchpoint(address: u64, length: u64, kind: WatchKind) -> Watchpoint {
-    Watchpoint {
-        addresses: address..address.saturating_add(length),
-        on_read: kind != WatchKind::Write,
-        on_write: kind != WatchKind::Read,
-    }
-}
-
-fn remove<T: PartialEq>(all: &mut Vec<T>, one: &T) -> bool {
-    all.iter().position(|known| known == one).map(|index| all.remove(index)).is_some()
-}
-
-struct Loop<'a>(PhantomData<Session<'a>>);
-
-impl<'a> BlockingEventLoop for Loop<'a> {
-    type Target = Session<'a>;
-    type Connection = Link;
-    type StopReason = StopReason<u64>;
-
-    fn wait_for_stop_reason(
-        session: &mut Session<'a>,
-        link: &mut Link,
-    ) -> Result<Event<StopReason<u64>>, WaitForStopReasonError<Error, io::Error>> {
-        link.flush().map_err(WaitForStopReasonError::Connection)?;
-        match session.go(link).map_err(WaitForStopReasonError::Target)? {
-            Some(reason) => Ok(Event::TargetStopped(reason)),
-            None => link.read().map(Event::IncomingData).map_err(WaitForStopReasonError::Connection),
-        }
-    }
-
-    fn on_interrupt(session: &mut Session<'a>) -> Result<Option<StopReason<u64>>, Error> {
-        session.last_reported = session.running();
-        Ok(Some(StopReason::SignalWithThread { tid: session.last_reported, signal: Signal::SIGINT }))
-    }
-}
+use crate::debug::registers::{Architecture, Values, X86, description};
+use crate::debug::{Halt, depth_of};
 
 impl Target for Session<'_> {
     type Arch = X86;
@@ -253,7 +63,7 @@ impl MultiThreadBase for Session<'_> {
         let (thread, scene) = (self.thread(tid), self.debugger.timeline.player.scene());
         let cpu = scene.observer.cpu_of(thread).map(|(cpu, _)| cpu);
         let mut all = scene.machine.registers_of(cpu.unwrap_or(scene.machine.cpu()));
-        let is_running = cpu.is_some() && !(hides_kernel && super::depth_of(thread, &scene).0);
+        let is_running = cpu.is_some() && !(hides_kernel && depth_of(thread, &scene).0);
         if !is_running {
             scene
                 .observer
@@ -456,4 +266,16 @@ impl MonitorCmd for Session<'_> {
         }
         Ok(())
     }
+}
+
+fn watchpoint(address: u64, length: u64, kind: WatchKind) -> Watchpoint {
+    Watchpoint {
+        addresses: address..address.saturating_add(length),
+        on_read: kind != WatchKind::Write,
+        on_write: kind != WatchKind::Read,
+    }
+}
+
+fn remove<T: PartialEq>(all: &mut Vec<T>, one: &T) -> bool {
+    all.iter().position(|known| known == one).map(|index| all.remove(index)).is_some()
 }
