@@ -7,6 +7,8 @@ pub mod boot;
 mod disk;
 mod files;
 mod fuse;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod kernels;
 pub mod linux;
 pub mod moments;

@@ -1,6 +1,8 @@
 //! A kernel's symbols, from its ELF symbol table or else from the compressed table that it carries
 //! for `/proc/kallsyms`.
 
+#[cfg(test)]
+mod samples;
 mod tables;
 #[cfg(test)]
 mod tests;

@@ -5,6 +5,8 @@
 //! itself. Whatever is large is kept by its content in the database. `docs/database.md` has the format.
 
 mod event;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod writer;
 
 use std::fs;

@@ -282,6 +282,10 @@ impl Devices {
         self.apics.all[cpu].deadline().into_iter().chain(self.clock.deadline()).chain(pc).min()
     }
 
+    pub(crate) fn is_pc(&self) -> bool {
+        self.pc.is_some()
+    }
+
     fn read_port_byte(&mut self, port: u16, now: u64) -> u8 {
         if layout::SERIAL_PORTS.contains(&port) {
             self.serial.read((port - layout::SERIAL_PORTS.start) as u8)

@@ -24,18 +24,22 @@ impl Core {
         self.branch(self.system.execution.wrap(target), true);
     }
 
-    /// `syscall` and `sysret`, which Intel's CPUs have only in 64-bit mode.
+    /// `syscall` and `sysret`, which Intel's CPUs have only in 64-bit mode. QEMU's `pc` also has AMD's `syscall`
+    /// in compatibility mode, whatever its CPU, and kernels that were written there use it.
     #[inline]
     pub(super) fn system_call(&mut self, instruction: &Instruction) -> Attempt {
-        if self.system.efer & efer::SYSCALL == 0 || !self.system.execution.is_64() {
+        let (is_call, is_from_64) = (instruction.code() == Code::Syscall, self.system.execution.is_64());
+        let exists = is_from_64 || is_call && self.system.is_long() && self.devices.is_pc();
+        if self.system.efer & efer::SYSCALL == 0 || !exists {
             return Err(Exception::InvalidOpcode.into());
         }
         let (registers, system) = (&mut *self.registers, &self.system);
-        if instruction.code() == Code::Syscall {
+        if is_call {
             let (flags, selector) = (registers.flags(), (system.star >> 32) as u16);
             (registers[Gpr::Rcx], registers[Gpr::R11]) = (self.outcome.next_ip, flags);
             registers.set_flags(flags & !system.syscall_flag_mask);
-            self.enter_flat(0, [error_code(selector), selector.wrapping_add(8)], true, system.lstar);
+            let entry = if is_from_64 { system.lstar } else { system.cstar };
+            self.enter_flat(0, [error_code(selector), selector.wrapping_add(8)], true, entry);
             self.report(CpuEvent::SystemCall { ip: self.ip() });
         } else {
             let (target, selector) = (registers[Gpr::Rcx], (system.star >> 48) as u16 | 3);

@@ -130,6 +130,24 @@ fn iret_checks_its_frame() {
 }
 
 #[test]
+fn only_a_pc_has_syscall_in_compatibility_mode() {
+    for pc in [None, Some(tracer::devices::PcConfig { memory: MEMORY })] {
+        let mut config = tracer::MachineConfig::new(MEMORY, tracer::CpuModel::V2);
+        config.devices.pc = pc;
+        let mut guest = Guest::from_config(Way::Translated, config, 0);
+        guest.write_msr(msr::STAR, 0x23 << 48 | KERNEL_CS << 32).unwrap();
+        guest.write_msr(msr::CSTAR, KERNEL_CODE + PAGE).unwrap();
+        guest.write(KERNEL_CODE + PAGE, &code!(; ud2));
+        guest.map(PAGE, USER_FRAMES | pte::ALL);
+        guest.write(PAGE, &code!(; syscall));
+        guest.enter_as(32, User, PAGE);
+        let exception = guest.run().unwrap_err();
+        let place = if pc.is_some() { (KERNEL_CS, KERNEL_CODE + PAGE) } else { (USER_CS_32, PAGE) };
+        assert_eq!((exception.vector, (exception.cs, exception.ip)), (UD, place));
+    }
+}
+
+#[test]
 fn syscall_and_sysret_switch_rings() {
     each_way(|guest| {
         guest.write_msr(msr::STAR, 0x23 << 48 | KERNEL_CS << 32).unwrap();

@@ -106,7 +106,10 @@ impl Guest {
     }
 
     pub(crate) fn with(way: Way, model: CpuModel, flush_seed: u64) -> Self {
-        let mut config = MachineConfig::new(MEMORY, model);
+        Self::from_config(way, MachineConfig::new(MEMORY, model), flush_seed)
+    }
+
+    pub(crate) fn from_config(way: Way, mut config: MachineConfig, flush_seed: u64) -> Self {
         config.flush_seed = (way == Way::Flushed).then_some(flush_seed);
         config.host_mmu = match way {
             Way::Stepped | Way::Translated => HostMmu::Never,
@@ -119,7 +122,7 @@ impl Guest {
         let machine = (0..600).find_map(|_| retry()).unwrap_or_else(|| Machine::new(&config).unwrap());
         let mut guest =
             Self { machine, way, root: PAGE_TABLES, next_table: PAGE_TABLES + PAGE, logbook: None };
-        guest.boot(model);
+        guest.boot(config.model);
         guest
     }
 
