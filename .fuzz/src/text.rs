@@ -17,32 +17,36 @@ fn seeds(texts: &[&str]) -> Vec<Vec<u8>> {
 
 pub(crate) fn fault_seeds() -> Vec<Vec<u8>> {
     seeds(&[
-        "1_200k",
-        "sum#3",
-        "src/main.c:12#2",
-        "rax:7,8",
-        "ymm3:255",
-        "mem:0x1000=0xff",
-        "var:table[3].next:0",
-        "2/5",
-        "at,flip,weight\n100,rax:7,2\n\"sum#3\",\"rbx:1,2\",0.5\n",
-        "{\"at\": \"sum#3\", \"after\": 2, \"stuck\": \"rax:7=1\", \"for\": 100}\n",
+        "at 1_200k",
+        "at sum#3",
+        "at src/main.c:12#2",
+        "who src/main.c:12",
+        "flip rax:7,8",
+        "flip ymm3:255",
+        "flip var:table[3].next:0",
+        "set mem:0x1000=0xff",
+        "stuck rax:7=1",
+        "skip 2",
+        "return -12",
+        "target code",
+        "shard 2/5",
+        "faults at,flip,weight\n100,rax:7,2\n\"sum#3\",\"rbx:1,2\",0.5\n",
+        "faults {\"at\": \"sum#3\", \"after\": 2, \"stuck\": \"rax:7=1\", \"for\": 100}\n",
     ])
 }
 
-/// As any value of an option of `inject` or `campaign`, or as a list of faults.
+/// An input is the name of an option, a space and its value.
 pub(crate) fn accepts_faults(input: &[u8], _: &Path) -> bool {
     let text = String::from_utf8_lossy(input);
-    let actions = ["flip", "set", "stuck", "skip", "return"]
-        .map(|option| Action::named(option, &text, None).is_some_and(|action| action.is_ok()));
-    let others = [
-        text.parse::<At>().is_ok(),
-        text.parse::<Aim>().is_ok(),
-        text.parse::<Shard>().is_ok(),
-        text.parse::<reports::who::Place>().is_ok(),
-        FaultList::parse("list", input).is_ok(),
-    ];
-    actions.contains(&true) || others.contains(&true)
+    let Some((option, value)) = text.split_once(' ') else { return false };
+    match option {
+        "at" => value.parse::<At>().is_ok(),
+        "who" => value.parse::<reports::who::Place>().is_ok(),
+        "target" => value.parse::<Aim>().is_ok(),
+        "shard" => value.parse::<Shard>().is_ok(),
+        "faults" => FaultList::parse("list", &input[option.len() + 1..]).is_ok(),
+        _ => Action::named(option, value, None).is_some_and(|action| action.is_ok()),
+    }
 }
 
 /// An option of each kind that a campaign has.

@@ -137,12 +137,12 @@ fn only_a_pc_has_syscall_in_compatibility_mode() {
         let mut guest = Guest::from_config(Way::Translated, config, 0);
         guest.write_msr(msr::STAR, 0x23 << 48 | KERNEL_CS << 32).unwrap();
         guest.write_msr(msr::CSTAR, KERNEL_CODE + PAGE).unwrap();
-        guest.write(KERNEL_CODE + PAGE, &code!(; ud2));
+        guest.write(KERNEL_CODE + PAGE, &code!(; mov rsp, QWORD KERNEL_STACK as i64 ; ud2));
         guest.map(PAGE, USER_FRAMES | pte::ALL);
         guest.write(PAGE, &code!(; syscall));
         guest.enter_as(32, User, PAGE);
         let exception = guest.run().unwrap_err();
-        let place = if pc.is_some() { (KERNEL_CS, KERNEL_CODE + PAGE) } else { (USER_CS_32, PAGE) };
+        let place = if pc.is_some() { (KERNEL_CS, KERNEL_CODE + PAGE + 10) } else { (USER_CS_32, PAGE) };
         assert_eq!((exception.vector, (exception.cs, exception.ip)), (UD, place));
     }
 }
