@@ -106,6 +106,17 @@ impl Project {
         finish(self.command(RINGCOV).args(arguments))
     }
 
+    /// `ringcov ARGUMENTS…` with its standard output dropped, and its peak of resident memory in MiB.
+    pub(crate) fn measured(&self, arguments: &[&str]) -> (Output, u64) {
+        let measure = "import resource, subprocess, sys
+status = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10)
+sys.exit(status)";
+        let output = finish(self.command("python3").args(["-c", measure, RINGCOV]).args(arguments));
+        let peak = output.text().trim().parse().unwrap();
+        (output, peak)
+    }
+
     /// `ringcov run --quiet OPTIONS… -- WORDS…`, for a test that sets its streams or environment.
     pub(crate) fn run_command(&self, options: &[&str], words: &[&str]) -> Command {
         let mut command = self.command(RINGCOV);

@@ -42,6 +42,18 @@ fn a_damaged_image_is_an_error_and_never_a_panic() {
 }
 
 #[test]
+fn an_image_that_unpacks_without_end_is_refused() {
+    let host = Host::new();
+    host.vmlinux("tree", "6.9.0", "3 SMP");
+    let mut image = host.bzimage("tree", "(head -c 1500M /dev/zero | zstd -1)");
+    *image.last_mut().unwrap() = 0xff;
+    host.write("bomb", image);
+    let (output, peak) = host.measured(&["run", "--kernel", "bomb", "--", "true"]);
+    output.exited(125).says("unpacks to more than 1073741824 bytes");
+    assert!(peak < 1200, "{peak} MiB");
+}
+
+#[test]
 fn a_file_that_is_no_kernel_gets_one_line_with_the_remedy() {
     let host = Host::new();
     host.vmlinux("tree", "6.9.0", "3 SMP");

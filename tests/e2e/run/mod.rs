@@ -3,6 +3,7 @@
 mod bad_input;
 mod determinism;
 mod endings;
+mod floods;
 mod options;
 mod snapshot;
 mod streams;

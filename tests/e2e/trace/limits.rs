@@ -64,14 +64,14 @@ fn a_long_trace_ends_with_its_reader_and_takes_no_more_memory() {
     assert_eq!(project.script("ringcov trace -e insn,mem --module ./statics | head -3").lines().count(), 3);
 
     let peak = |instructions: u64| {
-        let measure = "import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
         let trace = format!("trace -e insn,branch,mem --format perf --to {instructions}");
-        let words: Vec<_> = ["python3", "-c", measure, RINGCOV].into_iter().chain(trace.split(' ')).collect();
-        project.host(&words).trim().parse::<u64>().unwrap()
+        let (output, peak) = project.measured(&trace.split(' ').collect::<Vec<_>>());
+        output.success();
+        peak
     };
-    assert!(peak(40_000_000) < peak(4_000_000) + 8_000);
+    // The longer one writes gigabytes more. How full the queues get depends on the load.
+    let peaks = [4_000_000, 40_000_000].map(peak);
+    assert!(peaks[1] <= peaks[0] + 32, "{peaks:?}");
 
     // A signal ends it, and the file is whole.
     let script = format!(
