@@ -10,6 +10,7 @@ mod guides;
 mod inject;
 mod kernels;
 mod narrow;
+mod package;
 mod phases;
 mod real_programs;
 mod replay;
