@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use fastrand::Rng;
 use iced_x86::{Code, Decoder};
 use rustc_hash::FxHasher;
-use tracer::{CpuModel, Gpr, PhysicalAddress, Ring, Stop};
+use tracer::{Budget, CodeLabel, CpuModel, Gpr, PhysicalAddress, Ring, Stop};
 
 use crate::oracle::forms;
 use crate::oracle::values::{self, one_in, pick};
@@ -196,6 +196,19 @@ fn garbage_of_16_and_32_bits_runs_the_same_in_every_way() {
     }
 }
 
+/// A long `rep` or a halt ends it too, since neither comes nearer to a limit of instructions.
+fn run_briefly(guest: &mut Guest) -> Stop {
+    // A limit that is any nearer makes the machine step.
+    let budget = Budget { limit: guest.machine.instructions() + 6000, pause_after: u64::MAX };
+    loop {
+        match guest.machine.run(budget) {
+            Stop::NewCode { physical, .. } => guest.machine.label_code(CodeLabel(physical.page().0)),
+            Stop::FetchFault { .. } | Stop::Interrupt { .. } | Stop::InterruptReturn { .. } => {}
+            stop => return stop,
+        }
+    }
+}
+
 /// Registers point at memory of the host, which must be neither changed nor read.
 #[test]
 fn garbage_never_reaches_the_host() {
@@ -219,11 +232,10 @@ fn garbage_never_reaches_the_host() {
                 if guest.machine.ip().0 != IRET {
                     (0..3).for_each(|_| guest.set(pick(rng, &GPRS), middle + rng.u64(..64) * 8));
                 }
-                // A limit that is any nearer makes the machine step.
-                let stop = guest.run_until(guest.machine.instructions() + 6000);
+                let stop = run_briefly(guest);
                 assert!(!guest.gprs().contains(&SECRET), "seed {seed}");
                 (left, sequences) = (left - 1, sequences + 1);
-                if is_final(&stop) {
+                if is_final(&stop) || matches!(stop, Stop::Paused | Stop::Limit) {
                     break;
                 }
             }
