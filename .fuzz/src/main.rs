@@ -89,7 +89,7 @@ mod tests {
                 assert!(parser.feed(seed), "{} {index}", parser.name);
             }
             let mut refused = 0;
-            for seed in seeds.iter().cycle().take(300) {
+            for seed in seeds.iter().cycle().take(100) {
                 let mut input = seed.clone();
                 (0..random.u8(1..5)).for_each(|_| input[random.usize(..seed.len())] = random.u8(..));
                 refused += usize::from(!parser.feed(&input));

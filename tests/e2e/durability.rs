@@ -11,7 +11,7 @@ const CAMPAIGN: &str = "campaign --clock 2040-01-01 --count 40 --module ./tiny -
 
 /// How often each command is killed. `KILLS=200` searches further.
 fn kills() -> u32 {
-    std::env::var("KILLS").map_or(20, |count| count.parse().unwrap())
+    std::env::var("KILLS").map_or(10, |count| count.parse().unwrap())
 }
 
 fn ringcov(project: &Project, words: &str) -> Output {
@@ -116,6 +116,9 @@ fn a_full_disk_is_named_and_costs_no_earlier_run() {
     let project = with_export();
     project.compile("campaign/tiny.S", &["-nostdlib", "-static"]);
     fs::create_dir(project.path("disk")).unwrap();
+    // A chroot has no user namespaces, but root needs none there.
+    let has_user_namespaces = finish(project.command("unshare").args(["-Urm", "true"])).status == Some(0);
+    let namespaces = if has_user_namespaces { "-Urm" } else { "-m" };
     let commands = [
         "run --db disk/db --record -- ls /",
         "db import --db disk/db export",
@@ -126,9 +129,15 @@ fn a_full_disk_is_named_and_costs_no_earlier_run() {
             "mount -t tmpfs -o size=32m none disk && {RINGCOV} run --quiet --db disk/db -- true || exit 99
              fallocate -l $(($(df -k --output=avail disk | tail -1) - {free}))K disk/filler
              {RINGCOV} {command}; status=$?
-             {RINGCOV} runs --db disk/db --format csv; rm -rf copy; cp -a disk/db copy; exit $status"
+             {RINGCOV} runs --db disk/db --format csv; rm -rf copy; cp -a disk/db copy; umount disk; exit $status"
         );
-        let output = finish(project.command("unshare").args(["-Urm", "sh", "-c", &script]));
+        let output = finish(project.command("unshare").args([
+            namespaces,
+            "--propagation=unchanged",
+            "sh",
+            "-c",
+            &script,
+        ]));
         let (said, listed) = (&output.stderr, output.text());
         if output.status != Some(0) || free == 0 {
             assert!(

@@ -28,10 +28,8 @@ fn lines_come_from_its_dwarf_at_physical_and_at_linked_addresses() {
 
         let instructions = rows(&project, "profile --by instruction");
         for symbol in ["_start", "map_memory", "main"] {
-            assert!(
-                instructions.iter().any(|row| row["address"] == address_of(&project, symbol)),
-                "{symbol}"
-            );
+            let address = address_of(&project, symbol);
+            assert!(instructions.iter().any(|row| row["address"] == address), "{symbol}");
         }
         let modules = rows(&project, "profile --by module");
         assert_eq!((modules.len(), &modules[0]["instructions"]), (1, &summary(&project)["instructions"]));

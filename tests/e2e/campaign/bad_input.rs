@@ -34,7 +34,7 @@ fn mistakes_are_named_with_their_line() {
     }
     project.write("plan.toml", "count = 1");
     attempt(&project, "rows", "plan.toml").exited(2).says("the plan names no command");
-    attempt(&project, "rows", "./tiny").exited(2).says("a command goes after --");
+    attempt(&project, "rows", "./tiny").exited(2).says("put -- before the command");
     attempt(&project, "rows", "--shard 4/3 -- ./tiny").exited(2).says("I from 1 to N");
     attempt(&project, "rows", "--exhaustive -- ./sort").exited(2).says("too many to try all");
     attempt(&project, "rows", "-- ./missing").exited(2).says("nothing to compare with");

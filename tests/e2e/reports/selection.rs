@@ -52,7 +52,9 @@ fn a_value_that_matches_nothing_is_an_error_that_lists_what_there_is() {
         ("--exclude", "lib/", "sample.c"),
     ] {
         let output = project.ringcov(&["profile", "--module", "./sample", option, value]).exited(2);
-        assert!(output.says(&format!("{option} {value} matches nothing")).says(listed).stdout.is_empty());
+        // `diff` and `db remove` take runs without the option.
+        let subject = option.replace("--run", "run");
+        assert!(output.says(&format!("{subject} {value} matches nothing")).says(listed).stdout.is_empty());
     }
     project
         .ringcov(&["ps", "--module", "./sample", "--ring", "kernel"])

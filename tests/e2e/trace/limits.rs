@@ -44,12 +44,14 @@ fn a_mistake_or_an_empty_selection_is_an_error_and_leaves_the_file_alone() {
         ("profile --d1 32K,8,64", "--model"),
         ("profile --model --by block", "--by instruction"),
         ("profile --by page --address 0x10", "makes no such access"),
-        ("profile --by time --interval 1", "longer --interval"),
         ("profile --variable data", "--by variable"),
         ("profile --flamegraph out --module ./statics --to 1000", "runs no instruction"),
     ] {
         assert_refused(&project, line, words);
     }
+
+    project.run(&["--record"], &["seq", "-f", "%g", "5000"]).success();
+    assert_refused(&project, "profile --by time --interval 1", "longer --interval");
 
     project.run(&[], &["./statics"]).success();
     assert_refused(&project, "trace", "--record");

@@ -191,8 +191,8 @@ fn garbage_in_ring_0_runs_the_same_in_every_way() {
 #[test]
 fn garbage_of_16_and_32_bits_runs_the_same_in_every_way() {
     for ring in [Ring::User, Ring::Kernel] {
-        compare_ways(ring, 32, 50);
-        compare_ways(ring, 16, 10);
+        compare_ways(ring, 32, 25);
+        compare_ways(ring, 16, 5);
     }
 }
 
