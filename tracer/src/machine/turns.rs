@@ -6,6 +6,11 @@
 //! A turn ends at an exact count, so it can end between any two instructions. Stopping at a count that is
 //! fixed beforehand takes a page's worth of steps. So the seed gives two numbers: a turn lasts until the first
 //! interrupt point after the one, where generated code stops for nothing, and then as many steps as the other.
+//!
+//! Steps are dear, and so is the new code that starts where they end. So such *fine* turns are rationed: a short
+//! run has nothing else, and in a long one most turns end at the interrupt point.
+
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,9 +21,13 @@ use crate::devices::{Devices, Signal};
 use crate::emulate::Core;
 use crate::stop::{CpuEvent, Stop};
 
-/// A turn's length is drawn below one of these powers of two. Short ones find races, and long ones are fast.
-const LENGTH_SCALES: std::ops::RangeInclusive<u32> = 8..=20;
-/// The same for its last steps. No instruction is further than that from an interrupt point.
+/// A turn's length is drawn below one of these powers of two. A CPU that polls without `pause` wastes all of it.
+const LENGTH_SCALES: RangeInclusive<u32> = 13..=17;
+const FINE_LENGTH_SCALES: RangeInclusive<u32> = 8..=17;
+/// The instructions that earn one fine turn, and how many turns can be had on credit.
+const FINE_TURN_PRICE: u64 = 1 << 20;
+const FINE_TURN_CREDIT: u64 = 2048;
+/// The same scales for a fine turn's last steps. No instruction is further than that from an interrupt point.
 const LONGEST_STEP_SCALE: u32 = 12;
 const USUAL_STEP_SCALE: u32 = 4;
 /// While all CPUs spin, they wait for time to pass. Each then gets up to this many `pause`s in a turn.
@@ -42,6 +51,8 @@ pub(super) struct Turns {
     pauses: u32,
     /// How many turns in a row a `pause` has ended.
     spinning_turns: u32,
+    /// The count at which the fine turns so far have been earned.
+    earned_at: u64,
 }
 
 impl Turns {
@@ -49,7 +60,7 @@ impl Turns {
         let cpus = vec![CpuState::of(core); config.cpus.into()];
         // The turns must not follow the numbers that the guest draws.
         let random = fastrand::Rng::with_seed(!config.seed).u64(..);
-        Self { cpus, random, end: End::InterruptPointFrom(0), pauses: 0, spinning_turns: 0 }
+        Self { cpus, random, end: End::InterruptPointFrom(0), pauses: 0, spinning_turns: 0, earned_at: 0 }
     }
 
     fn draw(&mut self, draw: impl FnOnce(&mut fastrand::Rng) -> u64) -> u64 {
@@ -59,18 +70,27 @@ impl Turns {
         number
     }
 
+    fn may_be_fine(&self, now: u64) -> bool {
+        self.earned_at.saturating_sub(now) < FINE_TURN_CREDIT * FINE_TURN_PRICE
+    }
+
     fn begin(&mut self, now: u64) {
+        let scales = if self.may_be_fine(now) { FINE_LENGTH_SCALES } else { LENGTH_SCALES };
         let length = self.draw(|random| {
-            let scale = random.u32(LENGTH_SCALES);
+            let scale = random.u32(scales);
             random.u64(1..=1 << scale)
         });
         (self.end, self.pauses) = (End::InterruptPointFrom(now + length), 0);
     }
 
-    /// Each further scale is half as likely, so long ones cost little.
-    fn draw_steps(&mut self) -> u64 {
+    /// Each further scale is a quarter as likely, so long ones cost little.
+    fn draw_steps(&mut self, now: u64) -> u64 {
+        if !self.may_be_fine(now) {
+            return 0;
+        }
+        self.earned_at = self.earned_at.max(now) + FINE_TURN_PRICE;
         self.draw(|random| {
-            let scale = (USUAL_STEP_SCALE + random.u32(..).trailing_zeros()).min(LONGEST_STEP_SCALE);
+            let scale = (USUAL_STEP_SCALE + random.u32(..).trailing_zeros() / 2).min(LONGEST_STEP_SCALE);
             random.u64(..1 << scale)
         })
     }
@@ -127,7 +147,7 @@ impl Machine {
         }
         if matches!(turns.end, End::InterruptPointFrom(from) if from <= now && core.at_interrupt_point) {
             match turns.next_ready(&mut core.devices, time) {
-                Some(_) => turns.end = End::Exactly(now + turns.draw_steps()),
+                Some(_) => turns.end = End::Exactly(now + turns.draw_steps(now)),
                 None => turns.begin(now),
             }
             turns.spinning_turns = 0;
