@@ -232,6 +232,10 @@ fn garbage_never_reaches_the_host() {
                 if guest.machine.ip().0 != IRET {
                     (0..3).for_each(|_| guest.set(pick(rng, &GPRS), middle + rng.u64(..64) * 8));
                 }
+                // Else much of the time goes to `rep` over memory that is not there.
+                if !one_in(rng, 8) {
+                    guest.set(Gpr::Rcx, rng.u64(..0x200));
+                }
                 let stop = run_briefly(guest);
                 assert!(!guest.gprs().contains(&SECRET), "seed {seed}");
                 (left, sequences) = (left - 1, sequences + 1);
