@@ -16,9 +16,9 @@ await browse(async (page, requests) => {
   await modules.getByRole('button', { name: 'Module' }).click();
   const sorted = await names();
   assert.ok(sorted.length > 2);
-  assert.deepEqual(sorted, sorted.toSorted());
+  assert.deepEqual(sorted, [...sorted].sort());
   await page.keyboard.press('Enter');
-  assert.deepEqual(await names(), sorted.toReversed());
+  assert.deepEqual(await names(), [...sorted].reverse());
 
   await find(page, 'never_call');
   assert.equal(await current(), '11');
