@@ -16,11 +16,11 @@ const FUSE: u8 = 0;
 const NINEP: u8 = 1;
 const NOW: Duration = Duration::from_secs(4_000_000_000);
 
-fn words(words: &[u32]) -> Vec<u8> {
+pub(crate) fn words(words: &[u32]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
-fn counted(text: &[u8]) -> Vec<u8> {
+pub(crate) fn counted(text: &[u8]) -> Vec<u8> {
     [&u16::try_from(text.len()).unwrap().to_le_bytes(), text].concat()
 }
 

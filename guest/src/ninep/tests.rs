@@ -6,6 +6,7 @@ use tempfile::TempDir;
 use super::wire::QID_BYTES;
 use super::*;
 use crate::files::ViewOptions;
+use crate::fuzzing::{counted, words};
 
 const MESSAGE_BYTES: u32 = 8192;
 const ROOT: u32 = 0;
@@ -19,11 +20,7 @@ struct Client {
 }
 
 fn text(text: &str) -> Vec<u8> {
-    [&u16::try_from(text.len()).unwrap().to_le_bytes(), text.as_bytes()].concat()
-}
-
-fn words(words: &[u32]) -> Vec<u8> {
-    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+    counted(text.as_bytes())
 }
 
 fn request(kind: u8, arguments: &[u8]) -> Vec<u8> {
